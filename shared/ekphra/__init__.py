@@ -1,0 +1,23 @@
+"""Image captions in bulk, each with its objects, attributes and a confidence."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ekphra.errors import ErrorCode, ImageError, ModelError
+
+if TYPE_CHECKING:
+    from ekphra.captioner import Captioner
+    from ekphra.items import Request
+    from ekphra.options import Decoding
+    from ekphra.results import Result
+
+__all__ = ["Captioner", "Decoding", "ErrorCode", "ImageError", "ModelError", "Request", "Result"]
+
+_HOMES = {"Captioner": "captioner", "Decoding": "options", "Request": "items", "Result": "results"}
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, so that `ekphra --help` loads no numerical library."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ekphra' has no attribute {name!r}")
+    return getattr(import_module(f"ekphra.{_HOMES[name]}"), name)

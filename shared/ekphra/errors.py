@@ -1,0 +1,35 @@
+"""What can go wrong with one image, and with a model."""
+
+from enum import StrEnum
+
+
+class ErrorCode(StrEnum):
+    NOT_FOUND = "not_found"
+    UNREADABLE = "unreadable"
+    EMPTY = "empty"
+    UNSUPPORTED_FORMAT = "unsupported_format"
+    CORRUPT_IMAGE = "corrupt_image"
+    TOO_LARGE = "too_large"
+    MODEL_MISMATCH = "model_mismatch"
+    INTERNAL = "internal"
+
+    @property
+    def retryable(self) -> bool:
+        """Whether the same request may succeed later."""
+        return self in (ErrorCode.UNREADABLE, ErrorCode.INTERNAL)
+
+
+class ImageError(ValueError):
+    """One image can't be captioned. The others are unaffected."""
+
+    def __init__(self, code: ErrorCode, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class ModelError(ValueError):
+    """A model can't be found, or its parts don't belong together."""

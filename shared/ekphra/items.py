@@ -1,0 +1,52 @@
+"""What passes between stages: a request becomes a scene, and the scene a result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ekphra.errors import ErrorCode
+from ekphra.features import Features
+from ekphra.images import Source
+from ekphra.options import Decoding
+from ekphra.results import Attribute, Candidate, Failure, Object, Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ticket:
+    """The caller's part of an item, which every stage hands on."""
+
+    id: str = ""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    decoding: Decoding = Decoding()
+
+    def fail(self, code: ErrorCode, message: str) -> Result:
+        return Result(self.id, metadata=self.metadata, error=Failure(code, message))
+
+    def answer(self, model: str, candidates: list[Candidate], *flags: str) -> Result:
+        return Result(
+            self.id,
+            candidates[0].caption,
+            candidates[0].confidence,
+            flags,
+            model,
+            candidates=tuple(candidates) if self.decoding.n_best > 1 else (),
+            decoding=None if self.decoding == Decoding() else self.decoding,
+            metadata=self.metadata,
+        )
+
+
+@dataclass(frozen=True)
+class Request(Ticket):
+    image: Source
+
+
+@dataclass(frozen=True)
+class Scene(Ticket):
+    """What is known of an image so far."""
+
+    model: str
+    features: Features
+    objects: tuple[Object, ...] = ()
+    attributes: tuple[Attribute, ...] = ()
+
+
+Item = Request | Scene | Result

@@ -1,0 +1,101 @@
+"""A small transformer that writes captions while attending to the grid, the layout and the attributes.
+
+All of an image's captions share one row, and a mask says which earlier words each word may see. So beams and
+samples share the image's keys and values, and reordering beams moves no cached state.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ekphra.config import DecoderConfig, EncoderConfig
+from ekphra.networks.layers import Attention, FeatureProjection, feed_forward
+from ekphra.vocabulary import Vocabulary
+
+DROPOUT = 0.1
+GRID_DROPOUT = 1 / 3
+
+
+class Layer(nn.Module):
+    def __init__(self, config: DecoderConfig) -> None:
+        super().__init__()
+        self.words_norm = nn.LayerNorm(config.width)
+        self.words = Attention(config.width, config.heads)
+        self.scene_norm = nn.LayerNorm(config.width)
+        self.scene = Attention(config.width, config.heads)
+        self.feed_forward = feed_forward(config.width, config.hidden)
+        self.dropout = nn.Dropout(DROPOUT)
+
+    def forward(
+        self, x: Tensor, visible: Tensor, memory: Sequence[Tensor], past: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        normed = self.words_norm(x)
+        keys, values = self.words.remember(normed)
+        if past:
+            keys, values = torch.cat([past[0], keys], dim=2), torch.cat([past[1], values], dim=2)
+        x = x + self.dropout(self.words(normed, keys, values, visible))
+        x = x + self.dropout(self.scene(self.scene_norm(x), *memory))
+        return x + self.dropout(self.feed_forward(x)), keys, values
+
+
+class Decoder(nn.Module):
+    def __init__(self, config: DecoderConfig, encoder: EncoderConfig, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        width = config.width
+        self.word_scale = width**0.5
+        self.project = FeatureProjection(encoder.width, (encoder.grid // 2) ** 2, width)
+        self.labels = nn.Embedding(len(vocabulary.labels) + 1, width)  # the last marks an empty slot
+        self.geometry = nn.Linear(5, width)
+        self.attribute_score = nn.Linear(1, width)
+        self.memory_norm = nn.LayerNorm(width)
+        self.embedding = nn.Embedding(len(vocabulary.words), width)
+        self.positions = nn.Embedding(config.max_words + 1, width)
+        self.layers = nn.ModuleList(Layer(config) for _ in range(config.depth))
+        self.norm = nn.LayerNorm(width)
+        self.bias = nn.Parameter(torch.zeros(len(vocabulary.words)))
+        self.dropout = nn.Dropout(DROPOUT)
+        nn.init.normal_(self.embedding.weight, std=0.02)
+        nn.init.normal_(self.positions.weight, std=0.2)
+
+    def remember(
+        self, tokens: Tensor, labels: Tensor, geometry: Tensor, attributes: Tensor, attribute_scores: Tensor
+    ) -> list[Tensor]:
+        """Each layer's keys and values for a scene. The arguments are those of `stages.decoder.scene_arrays`."""
+        pooled, grid = self.project(tokens)
+        if self.training:
+            kept = torch.rand(grid.shape[:2], device=grid.device).argsort()[:, int(GRID_DROPOUT * grid.shape[1]) :]
+            grid = grid.take_along_dim(kept[..., None], dim=1)
+        layout = self.labels(labels) + self.geometry(4 * geometry - 2)
+        words = self.word_scale * self.embedding(attributes) + self.attribute_score(attribute_scores[..., None])
+        memory = self.memory_norm(torch.cat([self.dropout(pooled), grid, layout, words], dim=1))
+        return [part for layer in self.layers for part in layer.scene.remember(memory)]  # type: ignore[union-attr,operator]
+
+    def read(
+        self, words: Tensor, positions: Tensor, visible: Tensor, memory: Sequence[Tensor], past: Sequence[Tensor] = ()
+    ) -> tuple[Tensor, list[Tensor]]:
+        """States (batch, words, width), and `past` with these words added.
+
+        `visible` is (batch, words, past + words).
+        """
+        x = self.dropout(self.word_scale * self.embedding(words) + self.positions(positions))
+        present = []
+        for index, layer in enumerate(self.layers):
+            own = slice(2 * index, 2 * index + 2)
+            x, *cached = layer(x, visible[:, None], memory[own], past[own])
+            present += cached
+        return self.norm(x), present
+
+    def logits(self, states: Tensor) -> Tensor:
+        return nn.functional.linear(states, self.embedding.weight, self.bias).float()
+
+    def start(self, *scene: Tensor) -> tuple[Tensor, ...]:
+        """The state before the first word: the memory, then an empty past."""
+        memory = self.remember(*scene)
+        return *memory, *(part[:, :, :0] for part in memory)
+
+    def step(self, words: Tensor, position: Tensor, visible: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        """Log probabilities of each caption's next word, then the new past, which replaces the end of `state`."""
+        half = len(state) // 2
+        states, past = self.read(words, position, visible, state[:half], state[half:])
+        return self.logits(states).log_softmax(dim=-1), *past

@@ -1,0 +1,59 @@
+"""Blocks that the detector, the attribute predictor and the decoder share."""
+
+import torch
+from torch import Tensor, nn
+
+
+class FeatureProjection(nn.Module):
+    """Standardises the encoder's tokens and maps them to a network's width, with their places."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, encoder_width: int, cells: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(2, encoder_width))  # of the pooled vector, and of the grid
+        self.register_buffer("gain", torch.ones(2, encoder_width))
+        self.pooled = nn.Linear(encoder_width, width)
+        self.grid = nn.Linear(encoder_width, width)
+        self.places = nn.Parameter(0.1 * torch.randn(cells, width))
+
+    def calibrate(self, tokens: Tensor) -> None:
+        for row, part in enumerate((tokens[:, :1], tokens[:, 1:])):
+            self.mean[row] = part.mean((0, 1))
+            self.gain[row] = 1 / (part.std((0, 1)) + 0.01)
+
+    def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """(batch, 1 + cells, encoder width) to (batch, 1, width) and (batch, cells, width)."""
+        mean, gain = self.mean.to(tokens.dtype), self.gain.to(tokens.dtype)
+        pooled = self.pooled((tokens[:, :1] - mean[0]) * gain[0])
+        return pooled, self.grid((tokens[:, 1:] - mean[1]) * gain[1]) + self.places
+
+
+class Attention(nn.Module):
+    """Keys and values are made apart from their use, so that they can be kept between steps."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width, bias=False)
+        self.value = nn.Linear(width, width, bias=False)
+        self.output = nn.Linear(width, width)
+
+    def remember(self, source: Tensor) -> tuple[Tensor, Tensor]:
+        return self._split(self.key(source)), self._split(self.value(source))
+
+    def forward(self, x: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None = None) -> Tensor:
+        # Written out because torch's fused attention is several times slower on a CPU at these small sizes.
+        scores = self._split(self.query(x) * keys.shape[-1] ** -0.5) @ keys.mT
+        if visible is not None:
+            scores = scores.where(visible, -1e4)
+        return self.output((scores.softmax(dim=-1) @ values).transpose(1, 2).flatten(2))
+
+    def _split(self, x: Tensor) -> Tensor:
+        return x.unflatten(2, (self.heads, -1)).transpose(1, 2)
+
+
+def feed_forward(width: int, hidden: int) -> nn.Module:
+    return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width))

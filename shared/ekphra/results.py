@@ -1,0 +1,77 @@
+"""What Ekphra says about an image. Every interface gives the same JSON form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from ekphra.errors import ErrorCode
+from ekphra.options import Decoding
+
+BLANK, LOW_CONFIDENCE = "blank", "low_confidence"
+DIGITS = 4  # scores and boxes are rounded to this many, in every stage and on every transport
+
+
+@dataclass(frozen=True)
+class Box:
+    """Fractions of the upright image."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+
+
+@dataclass(frozen=True)
+class Object:
+    label: str
+    score: float
+    box: Box
+
+
+@dataclass(frozen=True)
+class Attribute:
+    word: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Candidate:
+    caption: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Failure:
+    code: ErrorCode
+    message: str
+
+
+@dataclass(frozen=True)
+class Result:
+    """A caption with its evidence, or else an `error`."""
+
+    id: str
+    caption: str = ""
+    confidence: float = 0.0
+    flags: tuple[str, ...] = ()
+    model: str = ""
+    objects: tuple[Object, ...] = ()
+    attributes: tuple[Attribute, ...] = ()
+    candidates: tuple[Candidate, ...] = ()  # the n best, when more than one was asked for
+    decoding: Decoding | None = None  # when it isn't the default
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    error: Failure | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        always = ("id",) if self.error else ("id", "caption", "confidence", "flags", "model", "objects", "attributes")
+        fields = msgspec.json.decode(msgspec.json.encode(self))
+        return {name: value for name, value in fields.items() if value or name in always}
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self.to_dict()).decode()
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Result":
+        return msgspec.json.decode(text, type=cls)

@@ -1,0 +1,58 @@
+"""What runs the networks: ONNX Runtime in 8 bits on a CPU, and torch everywhere else."""
+
+import ctypes
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol, get_args
+
+import joblib
+import numpy as np
+
+from ekphra.config import EncoderConfig
+from ekphra.model import Model
+
+GraphName = Literal["detector", "attributes", "decoder_start", "decoder_step"]
+GRAPH_NAMES: tuple[GraphName, ...] = get_args(GraphName)
+
+# Takes NumPy arrays or earlier outputs. Outputs stay on the device until `Runtime.fetch`.
+Graph = Callable[..., Sequence[Any]]
+
+
+class Runtime(Protocol):
+    precision: str
+    batch_size: int  # every call has exactly this many rows, so that no result depends on its batch
+
+    def encoder(self, config: EncoderConfig) -> Graph: ...
+    def head(self, model: Model, name: GraphName) -> Graph: ...
+    def fetch(self, output: Any) -> np.ndarray: ...
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its affinity and its container's CPU limit."""
+    return joblib.cpu_count()
+
+
+def select_runtime(device: str = "auto") -> Runtime:
+    """`device` is auto, cpu, cpu-fp32, cuda, cuda:N or mps."""
+    if device == "auto":
+        device = best_device()
+    if device == "cpu":
+        from ekphra.runtimes.onnx import OnnxRuntime
+
+        return OnnxRuntime()
+
+    from ekphra.runtimes.torch import TorchRuntime
+
+    return TorchRuntime("cpu", batch_size=1) if device == "cpu-fp32" else TorchRuntime(device)
+
+
+def best_device() -> str:
+    if sys.platform != "darwin":
+        try:  # without a driver there's no reason to spend seconds importing torch
+            ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        except OSError:
+            return "cpu"
+
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"

@@ -1,0 +1,89 @@
+"""Turns the torch modules into 8-bit ONNX graphs. Run as: export encoder CONFIG_JSON OUT, or export heads MODEL OUT."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import ekphra.runtimes.onnx  # noqa: F401  (turns telemetry off before the import below)
+
+# isort: split
+from onnxruntime.quantization import quantize_dynamic
+
+from ekphra.config import EncoderConfig
+from ekphra.errors import ModelError
+from ekphra.features import Features
+from ekphra.items import Scene
+from ekphra.model import Model
+from ekphra.networks.heads import Heads
+from ekphra.runtimes import Graph, usable_cores
+from ekphra.stages.decoder import scene_arrays
+
+Shapes = Sequence[dict[int, torch.export.Dim] | None]
+
+
+class Exportable(nn.Module):
+    def __init__(self, owner: nn.Module, function: Graph) -> None:
+        super().__init__()
+        self.owner, self.function = owner, function
+
+    def forward(self, *inputs: Tensor) -> Sequence[Tensor]:
+        return self.function(*inputs)
+
+
+def export(module: nn.Module, inputs: Sequence[Tensor], path: Path, shapes: Shapes | None = None) -> None:
+    program = torch.onnx.export(
+        module.eval(), tuple(inputs), dynamic_shapes=shapes and (tuple(shapes),), opset_version=23, verbose=False
+    )
+    assert program is not None
+    graph = program.model_proto
+    del graph.graph.value_info[:]  # the quantiser transposes weights, which the recorded shapes then contradict
+    # 7-bit weights can't overflow the 16-bit sums of processors without VNNI.
+    quantize_dynamic(graph, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)
+
+
+def export_encoder(config: EncoderConfig, folder: Path) -> None:
+    from ekphra.networks.encoder import Encoder
+
+    export(Encoder(config), [torch.zeros(1, config.side, config.side, 3, dtype=torch.uint8)], folder / "encoder.onnx")
+
+
+def export_heads(model: Model, folder: Path) -> None:
+    heads, encoder = Heads.from_model(model).requires_grad_(False), model.config.encoder
+    features = Features.round(np.ones((1 + encoder.grid**2, encoder.width), np.float32))
+    scene = [torch.tensor(array[None]) for array in scene_arrays(Scene(model.id, features.coarse()), model)]
+    export(heads.detector, [torch.tensor(features.tokens()[None])], folder / "detector.onnx")
+    export(heads.attributes, scene[:1], folder / "attributes.onnx")
+    export(Exportable(heads, heads.decoder.start), scene, folder / "decoder_start.onnx")
+
+    memory = [part.contiguous() for part in heads.decoder.remember(*scene)]
+    past = [part[:, :, :6].clone() for part in memory]
+    step = [
+        torch.zeros(1, 3, dtype=torch.long),
+        torch.zeros(1, 1, dtype=torch.long),
+        torch.ones(1, 3, 9, dtype=torch.bool),
+    ]
+    free = torch.export.Dim.DYNAMIC
+    shapes = [{1: free}, None, {1: free, 2: free}, *[None for _ in memory], *[{2: free} for _ in past]]
+    export(Exportable(heads, heads.decoder.step), [*step, *memory, *past], folder / "decoder_step.onnx", shapes)
+
+
+def main(kind: str, source: str, output: str) -> None:
+    torch.set_num_threads(usable_cores())
+    folder = Path(output)
+    folder.mkdir()
+    try:
+        if kind == "encoder":
+            export_encoder(msgspec.json.decode(source, type=EncoderConfig), folder)
+        else:
+            export_heads(Model.load(Path(source)), folder)
+    except (OSError, ModelError) as error:
+        sys.exit(" ".join(str(error).split()))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

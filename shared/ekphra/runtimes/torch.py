@@ -1,0 +1,42 @@
+"""Runs the torch modules themselves, in batches."""
+
+import threading
+
+import numpy as np
+import torch
+
+from ekphra.config import EncoderConfig
+from ekphra.model import Model
+from ekphra.networks.heads import Heads
+from ekphra.runtimes import Graph, GraphName
+
+
+class TorchRuntime:
+    precision = "fp32"
+
+    def __init__(self, device: str, batch_size: int = 16) -> None:
+        try:
+            torch.zeros(1, device=device)
+        except (RuntimeError, AssertionError, ImportError) as error:
+            raise ValueError(f"the device {device} can't be used: {str(error).splitlines()[0]}") from error
+        self.batch_size = batch_size
+        self._device = device
+        self._turn = threading.Lock()  # one call fills the device, while other threads read images
+
+    def encoder(self, config: EncoderConfig) -> Graph:
+        from ekphra.networks.encoder import Encoder
+
+        return self.wrap(Encoder(config).eval().to(self._device))
+
+    def head(self, model: Model, name: GraphName) -> Graph:
+        return self.wrap(Heads.from_model(model).to(self._device).graph(name))
+
+    def fetch(self, output: torch.Tensor) -> np.ndarray:
+        return output.cpu().numpy()
+
+    def wrap(self, function: Graph) -> Graph:
+        def run(*inputs: np.ndarray | torch.Tensor) -> list[torch.Tensor]:
+            with self._turn, torch.no_grad():
+                return list(function(*(torch.as_tensor(array, device=self._device) for array in inputs)))
+
+        return run
