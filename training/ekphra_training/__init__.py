@@ -1,0 +1,1 @@
+"""Data sets, the feature cache, objectives, the training loop and evaluation."""

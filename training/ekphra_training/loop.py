@@ -1,0 +1,161 @@
+"""The one training loop. It runs alone, or on every worker of a torch process group, as Ray Train sets one up."""
+
+import logging
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import dataclass
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+from tqdm import tqdm
+
+from ekphra.files import replacing
+
+CHECKPOINT_FORMAT = 1
+CHECKPOINT_SECONDS = 60
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: float
+    batch_size: int  # images a step, over all workers
+    learning_rate: float  # the peak; it rises to this, then falls linearly to nothing
+    weight_decay: float = 0.0
+    warmup: float = 0.03
+    muon: bool = False  # Muon for the weight matrices, in place of AdamW
+    evaluations: int = 4
+    seed: int = 0
+
+
+class Objective(ABC):
+    network: nn.Module  # what is trained
+    weights: np.ndarray  # how many times an epoch each example is drawn, on average
+
+    @abstractmethod
+    def loss(self, indices: list[int]) -> Tensor:
+        """Summed over the examples, so that it doesn't matter how workers divide a batch."""
+
+    @abstractmethod
+    def evaluate(self) -> float:
+        """The dev score. Higher is better."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+
+def draw_batches(weights: np.ndarray, size: int, seed: int) -> Iterator[list[int]]:
+    """Endless full batches, from one shuffled epoch after another."""
+    waiting: list[int] = []
+    for epoch in count():
+        random = np.random.default_rng([seed, epoch])
+        repeats = np.floor(weights + random.random(len(weights))).astype(int)
+        waiting += random.permutation(np.repeat(np.arange(len(weights)), repeats)).tolist()
+        whole = len(waiting) - len(waiting) % size
+        yield from (waiting[start : start + size] for start in range(0, whole, size))
+        waiting = waiting[whole:]
+
+
+def fit(
+    objective: Objective,
+    schedule: Schedule,
+    checkpoint: Path,
+    identity: str,
+    report: Callable[[dict[str, float]], object] = lambda metrics: None,
+) -> None:
+    """Train, and leave the network with the weights that scored best on dev.
+
+    It resumes from `checkpoint` only if that has the same `identity`, and then ends as an unbroken run would.
+    Every worker calls `report` after each evaluation.
+    """
+    rank, workers = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+    network, optimizers = objective.network, _optimizers(objective.network, schedule)
+    steps = math.ceil(schedule.epochs * objective.weights.sum() / schedule.batch_size)
+    if not steps:
+        raise ValueError(f"the data has nothing to train the {checkpoint.stem} phase on")
+    due = {math.ceil(steps * part / schedule.evaluations) for part in range(1, schedule.evaluations + 1)}
+    state = _restore(checkpoint, identity, network, optimizers)
+    saved, losses = time.monotonic(), []
+
+    remaining = islice(draw_batches(objective.weights, schedule.batch_size, schedule.seed), state["step"], steps)
+    for batch in tqdm(remaining, checkpoint.stem, steps, initial=state["step"], disable=True if rank else None):
+        step = state["step"] = state["step"] + 1
+        torch.manual_seed(hash((schedule.seed, step, rank)))
+        network.train()
+        with mixed_precision(objective.device):
+            loss = objective.loss(batch[rank::workers]) / schedule.batch_size
+        loss.backward()
+        rate = schedule.learning_rate * min(step / max(schedule.warmup * steps, 1), 1 - (step - 1) / steps)
+        _update(network, optimizers, rate, workers)
+        losses.append(loss.detach() * workers)
+
+        if step in due:
+            network.eval()
+            metrics = {"step": step, "loss": torch.stack(losses).mean().item(), "dev": objective.evaluate()}
+            log.info("%s, step %d of %d: loss %.3f, dev %.2f", checkpoint.stem, step, steps, *[*metrics.values()][1:])
+            if metrics["dev"] >= state["best_score"]:
+                state.update(best_score=metrics["dev"], best=deepcopy(network.state_dict()))
+            losses.clear()
+        if rank == 0 and (step in due or time.monotonic() - saved > CHECKPOINT_SECONDS):
+            state.update(network=network.state_dict(), optimizers=[one.state_dict() for one in optimizers])
+            with replacing(checkpoint) as partial:
+                torch.save(state, partial)
+            saved = time.monotonic()
+        if step in due:
+            report(metrics)
+    network.load_state_dict(state["best"])
+    network.eval()
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bf16 where the hardware has it. Emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.autocast("cuda", torch.bfloat16, torch.cuda.is_bf16_supported(including_emulation=False))
+    return torch.autocast("cpu", torch.bfloat16, device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
+
+
+def _optimizers(network: nn.Module, schedule: Schedule) -> list[torch.optim.Optimizer]:
+    matrices = {module.weight: None for module in network.modules() if isinstance(module, nn.Linear)}
+    others = [parameter for parameter in network.parameters() if parameter not in matrices]
+    optimizers: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, weight_decay=0, fused=True)]
+    if schedule.muon:
+        decay = schedule.weight_decay
+        return [*optimizers, torch.optim.Muon(list(matrices), weight_decay=decay, adjust_lr_fn="match_rms_adamw")]
+    return [*optimizers, torch.optim.AdamW(list(matrices), weight_decay=schedule.weight_decay, fused=True)]
+
+
+def _update(network: nn.Module, optimizers: list[torch.optim.Optimizer], rate: float, workers: int) -> None:
+    if workers > 1:
+        for parameter in network.parameters():
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+        gradients = [parameter.grad for parameter in network.parameters() if parameter.grad is not None]
+        for pending in [distributed.all_reduce(gradient, async_op=True) for gradient in gradients]:
+            pending.wait()
+    nn.utils.clip_grad_norm_(network.parameters(), 1.0, error_if_nonfinite=True)
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            group["lr"] = rate
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def _restore(path: Path, identity: str, network: nn.Module, optimizers: list[torch.optim.Optimizer]) -> dict[str, Any]:
+    if not path.exists():
+        return {"format": CHECKPOINT_FORMAT, "identity": identity, "step": 0, "best_score": -math.inf}
+    state = torch.load(path, map_location="cpu", weights_only=True)
+    if (state["format"], state["identity"]) != (CHECKPOINT_FORMAT, identity):
+        raise ValueError(f"{path} comes from other data or another recipe: delete it, or choose another output")
+    network.load_state_dict(state["network"])
+    for optimizer, stored in zip(optimizers, state["optimizers"], strict=True):
+        optimizer.load_state_dict(stored)
+    return state

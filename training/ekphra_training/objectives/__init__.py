@@ -1,0 +1,1 @@
+"""What each network learns from, and how its progress is scored on dev data."""

@@ -1,0 +1,73 @@
+"""Trains a whole model, stage by stage, each on what the stages before it predict."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ekphra.files import digest
+from ekphra.model import CONFIG, Model
+from ekphra.networks.heads import Heads
+from ekphra.networks.layers import FeatureProjection
+from ekphra.runtimes import best_device, select_runtime
+from ekphra_training.coco import Example
+from ekphra_training.corpus import Corpus, extract, stack_tokens
+from ekphra_training.evidence import Evidence
+from ekphra_training.loop import Objective, Schedule, fit
+from ekphra_training.objectives.attributes import AttributeObjective
+from ekphra_training.objectives.captions import CaptionObjective, caption_corpus
+from ekphra_training.objectives.detector import DetectorObjective
+from ekphra_training.objectives.self_critical import SelfCriticalObjective
+from ekphra_training.recipes import Recipe
+from ekphra_training.words import build_vocabulary
+
+CALIBRATION_IMAGES = 512
+
+
+def train(
+    recipe: Recipe, examples: Sequence[Example], dev_examples: Sequence[Example], output: Path, device: str = "auto"
+) -> Model:
+    """Write a model to `output`. Called again after an interruption, it goes on from `output/checkpoints`."""
+    checkpoints = output / "checkpoints"
+    if (output / CONFIG).exists() and not checkpoints.exists():
+        raise ValueError(f"{output} already holds a model: choose another folder")
+    device = best_device() if device == "auto" else device
+    runtime = select_runtime(device)
+    dev, corpus = (extract(part, recipe.model.encoder, runtime) for part in (dev_examples, examples))
+    if not any(example.captions for example in dev.examples) or not any(example.objects for example in dev.examples):
+        raise ValueError("the dev data needs readable images with captions and with boxes")
+    heads = _new_heads(recipe, corpus).to(device.removesuffix("-fp32"))
+    checkpoints.mkdir(parents=True, exist_ok=True)
+    identity = digest(corpus.keys, [(one.captions, one.objects) for one in corpus.examples], heads.vocabulary)
+
+    def phase(name: str, objective: Objective, schedule: Schedule) -> None:
+        nonlocal identity  # each phase builds on those before it
+        identity = digest(identity, recipe.model.encoder, repr(objective.network), schedule)
+        fit(objective, schedule, checkpoints / f"{name}.pt", identity)
+
+    phase("detector", DetectorObjective(heads, corpus, dev), recipe.detector)
+    phase("attributes", attributes := AttributeObjective(heads, corpus, dev), recipe.attributes)
+    evidence = Evidence(attributes, runtime)
+    phase("captions", CaptionObjective(heads, evidence, dev), recipe.captions)
+    phase("self-critical", SelfCriticalObjective(heads, evidence, dev), recipe.self_critical)
+
+    confidences = [result.confidence for result in caption_corpus(heads, dev, attributes.device)]
+    doubtful = round(float(np.quantile(confidences, recipe.doubtful_share)), 2)
+    heads.config = replace(heads.config, decoder=replace(heads.config.decoder, low_confidence=doubtful))
+    model = heads.to_model()
+    model.save(output)
+    return model
+
+
+def _new_heads(recipe: Recipe, corpus: Corpus) -> Heads:
+    torch.manual_seed(0)
+    heads = Heads(recipe.model, build_vocabulary(corpus.examples, recipe.least_word_count, recipe.attribute_words))
+    fine = [corpus.features(index) for index in range(0, len(corpus), len(corpus) // CALIBRATION_IMAGES + 1)]
+    coarse = [features.coarse() for features in fine]
+    for network, features in ((heads.detector, fine), (heads.attributes, coarse), (heads.decoder, coarse)):
+        for module in network.modules():
+            if isinstance(module, FeatureProjection):
+                module.calibrate(stack_tokens(features, torch.device("cpu")))
+    return heads
