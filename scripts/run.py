@@ -1,0 +1,58 @@
+"""Sets up .venv with nothing but Python, then runs a task in it.
+
+python3 scripts/run.py demo [OPTIONS]    caption a few free photos
+python3 scripts/run.py test [OPTIONS]    run the tests
+python3 scripts/run.py lint              ruff, mypy and import-linter
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
+PHOTOS = ["chelsea.png", "coffee.png", "motorcycle_left.png", "camera.png"]
+
+
+def run(program: str, *arguments: str, folder: Path = ROOT) -> None:
+    if status := subprocess.run([PROGRAMS / program, *arguments], cwd=folder).returncode:
+        sys.exit(status)
+
+
+def install(extra: str) -> None:
+    wanted = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
+    stamp = VENV / f"{extra}-{hashlib.sha256(wanted).hexdigest()[:12]}.installed"
+    if not stamp.exists():
+        print(f"Installing into {VENV}. This takes a few minutes, once.", file=sys.stderr)
+        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+        run("python", "-m", "pip", "install", "--quiet", "--no-compile", "-c", "constraints.txt", "-e", f".[{extra}]")
+        stamp.touch()
+
+
+def demo(*options: str) -> None:
+    install("demo")
+    run("ekphra", "caption", *PHOTOS, *options, folder=next(VENV.glob("[Ll]ib/**/skimage/data")))
+
+
+def test(*options: str) -> None:
+    install("dev")
+    run("pytest", *options)
+
+
+def lint() -> None:
+    install("dev")
+    run("ruff", "check")
+    run("ruff", "format", "--check")
+    run("mypy")
+    run("lint-imports")
+
+
+if __name__ == "__main__":
+    tasks = {task.__name__: task for task in (demo, test, lint)}
+    if len(sys.argv) < 2 or sys.argv[1] not in tasks:
+        sys.exit(__doc__)
+    tasks[sys.argv[1]](*sys.argv[2:])

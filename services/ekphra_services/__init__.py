@@ -1,0 +1,1 @@
+"""The ways to reach Ekphra from outside Python."""

@@ -1,0 +1,3 @@
+from ekphra_services.cli import main
+
+main()

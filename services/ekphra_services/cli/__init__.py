@@ -1,0 +1,39 @@
+"""The `ekphra` command. Each subcommand imports the library only when it runs, so that `--help` is instant."""
+
+import logging
+import signal
+import sys
+import warnings
+
+import click
+
+from ekphra_services.cli.caption import caption
+from ekphra_services.cli.evaluate import evaluate
+from ekphra_services.cli.train import train
+
+FATAL, INTERRUPTED = 2, 130
+
+
+@click.group(commands=[caption, train, evaluate], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ekphra")
+def ekphra() -> None:
+    """Image captions in bulk, each with its objects, attributes and a confidence."""
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    for package in ("ekphra", "ekphra_services", "ekphra_training"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    warnings.filterwarnings("ignore", module="PIL")  # whatever matters about an image is in its result
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(ekphra.main(prog_name="ekphra", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(FATAL)
+    except click.Abort:
+        click.echo("Interrupted.", err=True)
+        sys.exit(INTERRUPTED)
+    except (ValueError, OSError) as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(FATAL)

@@ -1,0 +1,48 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from ekphra.options import Decoding
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+device_option = click.option(
+    "--device", default="auto", show_default=True, help="auto, cpu (8-bit), cpu-fp32, cuda, cuda:N or mps."
+)
+
+model_options = together(
+    click.option("--model", default="default", show_default=True, help="A built-in name, a folder or a hub id."),
+    device_option,
+    click.option("--threads", type=click.IntRange(1), help="Images worked on at once.  [default: the usable cores]"),
+)
+
+decoding_options = together(
+    click.option("--beam", default=Decoding.beam, show_default=True, help="Beam width. 1 is greedy."),
+    click.option("--n-best", default=Decoding.n_best, show_default=True, help="How many captions to give an image."),
+    click.option("--sample", is_flag=True, help="Draw words at random: more varied, and less accurate."),
+    click.option("--temperature", default=Decoding.temperature, show_default=True, help="Higher samples more freely."),
+    click.option("--seed", default=Decoding.seed, show_default=True, help="The same seed gives the same samples."),
+)
+
+
+def require_train_extra() -> None:
+    if not find_spec("pycocoevalcap"):
+        raise click.ClickException("this needs Ekphra's train extra: in a clone, run pip install '.[train]'")

@@ -1,0 +1,60 @@
+"""One run of `ekphra caption`: from paths to an output, with progress."""
+
+import logging
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tqdm import tqdm
+
+from ekphra.captioner import Captioner
+from ekphra.images import read_stream
+from ekphra.items import Request
+from ekphra.options import Decoding
+from ekphra.paths import find_images, path_id
+from ekphra_services.outputs.base import Output
+from ekphra_services.outputs.formats import printable
+
+STDIN = "-"
+
+log = logging.getLogger(__name__)
+
+
+def run_job(captioner: Captioner, paths: Sequence[str], output: Output, decoding: Decoding, quiet: bool) -> int:
+    """Return how many of the images have no caption, counting failures that the output already held."""
+    tally: Counter[str] = Counter()
+    bar = tqdm(unit="image", delay=0.5, leave=False, smoothing=0.05, disable=quiet or None)
+
+    def requests() -> Iterator[Request]:
+        for path in dict.fromkeys(paths):
+            if path == STDIN:
+                yield Request(read_stream(sys.stdin.buffer), id=STDIN, decoding=decoding)
+                continue
+            for file in find_images(path, on_skip=lambda _: tally.update(["other files left out"])):
+                if output.wants(file):
+                    yield Request(file, id=path_id(file), decoding=decoding)
+                else:
+                    tally["failed earlier (see --retry-failed)" if output.failed(file) else "already done"] += 1
+                    bar.update()
+
+    def count() -> None:
+        bar.total = sum(1 for path in dict.fromkeys(paths) for _ in find_images(path))
+
+    with bar:
+        if not bar.disable:
+            threading.Thread(target=count, daemon=True).start()  # a large tree doesn't delay the first caption
+        for result in captioner.caption_many(requests()):
+            if output.on_screen and not bar.disable:
+                bar.clear()
+            error = output.write(result).error
+            if error and output.hides_errors:
+                bar.write(printable(f"{result.id}: {error.message}"), sys.stderr)
+            tally["failed" if error else "captioned"] += 1
+            bar.update()
+
+    if not tally.keys() - {"other files left out"}:
+        raise ValueError(f"no images in {printable(', '.join(map(path_id, paths)))}")
+    if not quiet and (tally.keys() != {"captioned"} or output.hides_errors):
+        log.info("%s", ", ".join(f"{number} {what}" for what, number in sorted(tally.items())))
+    return sum(number for what, number in tally.items() if what.startswith("failed"))

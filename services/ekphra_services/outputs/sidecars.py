@@ -1,0 +1,50 @@
+"""A `.txt` file beside each image, as image-generation trainers read them."""
+
+import os
+from collections import Counter, deque
+from functools import lru_cache
+from pathlib import Path
+
+from ekphra.errors import ErrorCode
+from ekphra.files import replacing
+from ekphra.items import Ticket
+from ekphra.paths import has_image_suffix, path_id
+from ekphra.results import Result
+from ekphra_services.outputs.base import Output
+from ekphra_services.outputs.formats import captions
+
+
+class Sidecars(Output):
+    def __init__(self, overwrite: bool) -> None:
+        self._overwrite = overwrite
+        self._waiting: deque[Path] = deque()  # results come in the order of their requests
+        self._stems = lru_cache(maxsize=64)(_count_stems)
+
+    def wants(self, path: str) -> bool:
+        image = Path(path)
+        alone = has_image_suffix(image.name) and self._stems(image.parent)[image.stem.casefold()] <= 1
+        sidecar = image.parent / f"{image.stem if alone else image.name}.txt"  # a.jpg and a.png can't share a.txt
+        if not self._overwrite and os.path.lexists(sidecar):
+            return False
+        self._waiting.append(sidecar)
+        return True
+
+    def write(self, result: Result) -> Result:
+        sidecar = self._waiting.popleft()
+        if result.error or (not self._overwrite and os.path.lexists(sidecar)):
+            return result
+        try:
+            with replacing(sidecar) as partial:
+                partial.write_text("\n".join(captions(result)) + "\n", encoding="utf-8")
+        except OSError as error:
+            return Ticket(id=result.id).fail(
+                ErrorCode.INTERNAL, f"{path_id(sidecar)} can't be written: {error.strerror}"
+            )
+        return result
+
+
+def _count_stems(folder: Path) -> Counter[str]:
+    try:
+        return Counter(path.stem.casefold() for path in folder.iterdir() if has_image_suffix(path.name))
+    except OSError:
+        return Counter()

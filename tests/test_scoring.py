@@ -1,0 +1,70 @@
+import gzip
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pycocoevalcap.cider.cider import Cider as StandardCider
+
+from conftest import CAT, COFFEE, MOTORCYCLE, PHOTOS, run
+from ekphra.results import Box, Object
+from ekphra_training.average_precision import average_precision
+from ekphra_training.cider import Cider
+from ekphra_training.coco import Example
+from ekphra_training.scoring import _tokenize
+
+needs_java = pytest.mark.skipif(not shutil.which("java"), reason="the standard scorers need Java")
+
+CAPTION = st.lists(st.sampled_from(["a", "cat", "dog", "on", "mat", "red"]), min_size=1, max_size=9)
+
+
+def write_captions(path, references):
+    images = [{"id": name, "file_name": str(name)} for name in references]
+    annotations = [{"image_id": name, "caption": text} for name, texts in references.items() for text in texts]
+    path.write_text(json.dumps({"images": images, "annotations": annotations}))
+    return path
+
+
+@given(st.lists(st.tuples(CAPTION, st.lists(CAPTION, min_size=1, max_size=3)), min_size=2, max_size=5))
+def test_the_training_reward_equals_the_standard_cider(images):
+    references = {n: [" ".join(words) for words in known] for n, (_, known) in enumerate(images)}
+    _, expected = StandardCider().compute_score(references, {n: [" ".join(one[0])] for n, one in enumerate(images)})
+    cider = Cider([known for _, known in images])
+    assert [cider.score([words], known)[0] for words, known in images] == pytest.approx(list(expected))
+
+
+def test_average_precision_counts_large_objects_apart():
+    large, small = Object("cat", 1, Box(0, 0, 0.5, 0.5)), Object("cup", 1, Box(0.8, 0.8, 0.1, 0.1))
+    found = [large, replace(small, box=Box(0.6, 0.6, 0.1, 0.1))]
+    scores = average_precision([found], [Example(0, Path(), (), (large, small))])
+    assert scores == pytest.approx({"AP50": 50, "AP50-large": 100})
+
+
+@needs_java
+def test_line_breaks_in_a_caption_shift_no_other():
+    captions = [["A cat\rsits.", ""], ["Two\u2028dogs ||| run!"], ["Last"]]
+    assert _tokenize(captions) == {0: ["a cat sits", ""], 1: ["two dogs run"], 2: ["last"]}
+
+
+@needs_java
+@pytest.mark.parametrize(("peer", "cider"), [("nic", 89.5), ("up-down", 115.5), ("ofa", 146.9)])
+def test_peers_get_their_known_scores(shared, tmp_path, peer, cider):
+    with gzip.open(shared / "data/coco.jsonl.gz") as file:
+        references = {one["id"]: one["captions"] for one in map(json.loads, file) if one["split"] == "test"}
+    captions = write_captions(tmp_path / "captions.json", references)
+    done = run("eval", "--captions", captions, "--results", shared / f"data/peers/{peer}.json", "--json")
+    scores = json.loads(done.stdout)
+    assert (scores["images"], scores["CIDEr"]) == (1010, cider)
+    assert 20 < scores["METEOR"] < 40 and 20 < scores["BLEU-4"] < 50 and 45 < scores["ROUGE-L"] < 70
+
+
+@needs_java
+def test_a_model_is_scored_on_images(captioner, tmp_path):
+    own = {path.name: [captioner.caption(path).caption] for path in (CAT, COFFEE, MOTORCYCLE)}
+    captions, saved = write_captions(tmp_path / "captions.json", own), tmp_path / "saved.json"
+    done = run("eval", "--captions", captions, "--images", PHOTOS, "--device", "cpu", "--save", saved, "--json")
+    assert json.loads(done.stdout)["BLEU-4"] == 100
+    assert {one["image_id"]: [one["caption"]] for one in json.loads(saved.read_text())} == own

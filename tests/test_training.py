@@ -1,0 +1,83 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from conftest import CAT, COFFEE, MOTORCYCLE, run
+from ekphra import Captioner, Request
+from ekphra.model import BUILT_IN
+from ekphra_training import corpus
+from ekphra_training.coco import Example, read_examples
+
+
+@pytest.fixture
+def counted(captioner, tmp_path, monkeypatch):
+    """Extracts into an empty cache, and counts the images that reach the encoder."""
+    graph, calls = captioner.runtime.encoder(captioner.model.config.encoder), []
+    monkeypatch.setattr(captioner.runtime, "encoder", lambda _: lambda pixels: (calls.append(1), graph(pixels))[1])
+    monkeypatch.setenv("EKPHRA_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(corpus, "SHARD_SIZE", 2)
+
+    def extract(*paths):
+        calls.clear()
+        examples = [Example(number, path, ("A photo.",)) for number, path in enumerate(paths)]
+        return corpus.extract(examples, captioner.model.config.encoder, captioner.runtime), len(calls)
+
+    return extract
+
+
+def test_the_cache_holds_the_serving_features_and_encodes_each_image_once(counted, captioner, tmp_path):
+    assert counted(CAT, COFFEE)[1] == 2
+    cached, encoded = counted(MOTORCYCLE, shutil.copyfile(CAT, tmp_path / "moved.png"), COFFEE)
+    assert encoded == 1
+    assert len(list(tmp_path.glob("cache/features/*/*.npy"))) == 2
+    (scene,) = captioner.stages[0]([Request(CAT)])
+    assert np.array_equal(cached.features(1).tokens(), scene.features.tokens())
+
+
+def test_unusable_images_are_named_and_left_out(counted, tmp_path, caplog):
+    (tmp_path / "junk.jpg").write_text("junk")
+    cached, _ = counted(tmp_path / "absent.jpg", CAT, tmp_path / "junk.jpg")
+    assert [example.path for example in cached.examples] == [CAT]
+    assert "absent.jpg" in caplog.text and "junk.jpg" in caplog.text
+
+
+def test_boxes_become_fractions_and_crowds_are_left_out(tmp_path):
+    images = [{"id": 7, "file_name": "a.jpg", "width": 200, "height": 100}]
+    boxes = [{"image_id": 7, "category_id": 3, "bbox": [50, 10, 100, 50], "iscrowd": crowd} for crowd in (0, 1)]
+    files = {
+        "captions.json": {"images": images, "annotations": [{"image_id": 7, "caption": "A cat."}]},
+        "boxes.json": {"images": images, "annotations": boxes, "categories": [{"id": 3, "name": "cat"}]},
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(json.dumps(content), encoding="utf-8-sig")
+    (example,) = read_examples(tmp_path, tmp_path / "captions.json", tmp_path / "boxes.json")
+    ((label, box),) = [(found.label, found.box) for found in example.objects]
+    assert (label, box.left, box.top, box.width, box.height) == ("cat", 0.25, 0.1, 0.5, 0.5)
+    with pytest.raises(ValueError, match="not a COCO captions file"):
+        read_examples(tmp_path, tmp_path / "boxes.json")
+
+
+def training_command(sample, output):
+    arguments = ["train", "--recipe", "smoke", "--output", output]
+    for prefix, split in (("--", "train"), ("--dev-", "dev")):
+        arguments += [f"{prefix}images", sample / split]
+        arguments += [f"{prefix}captions", sample / f"annotations/captions_{split}.json"]
+        arguments += [f"{prefix}boxes", sample / f"annotations/instances_{split}.json"]
+    return arguments
+
+
+def test_one_command_trains_a_model_that_captions(sample, tmp_path):
+    done = run(*training_command(sample, tmp_path))
+    scores = {line.split(",")[0]: float(line.split()[-1]) for line in done.stderr.splitlines() if ", dev " in line}
+    assert list(scores) == ["detector", "attributes", "captions", "self-critical"]
+    assert scores["attributes"] > 15 and scores["self-critical"] > 15
+    trained = Captioner(tmp_path)
+    assert trained.model.id in done.stdout
+    assert len({result.caption for result in trained.caption_many(sorted((sample / "dev").iterdir())[:10])}) > 3
+
+
+def test_training_never_replaces_someone_elses_model(sample, tmp_path):
+    shutil.copytree(BUILT_IN / "default", tmp_path / "model")
+    assert "already holds a model" in run(*training_command(sample, tmp_path / "model"), status=2).stderr
