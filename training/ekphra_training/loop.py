@@ -31,7 +31,6 @@ class Schedule:
     learning_rate: float  # the peak; it rises to this, then falls linearly to nothing
     weight_decay: float = 0.0
     warmup: float = 0.03
-    muon: bool = False  # Muon for the weight matrices, in place of AdamW
     evaluations: int = 4
     seed: int = 0
 
@@ -78,12 +77,12 @@ def fit(
     Every worker calls `report` after each evaluation.
     """
     rank, workers = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
-    network, optimizers = objective.network, _optimizers(objective.network, schedule)
+    network, optimizer = objective.network, _optimizer(objective.network, schedule)
     steps = math.ceil(schedule.epochs * objective.weights.sum() / schedule.batch_size)
     if not steps:
         raise ValueError(f"the data has nothing to train the {checkpoint.stem} phase on")
     due = {math.ceil(steps * part / schedule.evaluations) for part in range(1, schedule.evaluations + 1)}
-    state = _restore(checkpoint, identity, network, optimizers)
+    state = _restore(checkpoint, identity, network, optimizer)
     saved, losses = time.monotonic(), []
 
     remaining = islice(draw_batches(objective.weights, schedule.batch_size, schedule.seed), state["step"], steps)
@@ -95,7 +94,7 @@ def fit(
             loss = objective.loss(batch[rank::workers]) / schedule.batch_size
         loss.backward()
         rate = schedule.learning_rate * min(step / max(schedule.warmup * steps, 1), 1 - (step - 1) / steps)
-        _update(network, optimizers, rate, workers)
+        _update(network, optimizer, rate, workers)
         losses.append(loss.detach() * workers)
 
         if step in due:
@@ -106,7 +105,7 @@ def fit(
                 state.update(best_score=metrics["dev"], best=deepcopy(network.state_dict()))
             losses.clear()
         if rank == 0 and (step in due or time.monotonic() - saved > CHECKPOINT_SECONDS):
-            state.update(network=network.state_dict(), optimizers=[one.state_dict() for one in optimizers])
+            state.update(network=network.state_dict(), optimizer=optimizer.state_dict())
             with replacing(checkpoint) as partial:
                 torch.save(state, partial)
             saved = time.monotonic()
@@ -123,17 +122,14 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast("cpu", torch.bfloat16, device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
 
 
-def _optimizers(network: nn.Module, schedule: Schedule) -> list[torch.optim.Optimizer]:
-    matrices = {module.weight: None for module in network.modules() if isinstance(module, nn.Linear)}
-    others = [parameter for parameter in network.parameters() if parameter not in matrices]
-    optimizers: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, weight_decay=0, fused=True)]
-    if schedule.muon:
-        decay = schedule.weight_decay
-        return [*optimizers, torch.optim.Muon(list(matrices), weight_decay=decay, adjust_lr_fn="match_rms_adamw")]
-    return [*optimizers, torch.optim.AdamW(list(matrices), weight_decay=schedule.weight_decay, fused=True)]
+def _optimizer(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
+    matrices = [parameter for parameter in network.parameters() if parameter.ndim > 1]
+    vectors = [parameter for parameter in network.parameters() if parameter.ndim <= 1]
+    groups = [{"params": matrices}, {"params": vectors, "weight_decay": 0}]
+    return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=schedule.weight_decay, fused=True)
 
 
-def _update(network: nn.Module, optimizers: list[torch.optim.Optimizer], rate: float, workers: int) -> None:
+def _update(network: nn.Module, optimizer: torch.optim.Optimizer, rate: float, workers: int) -> None:
     if workers > 1:
         for parameter in network.parameters():
             if parameter.grad is None:
@@ -142,20 +138,18 @@ def _update(network: nn.Module, optimizers: list[torch.optim.Optimizer], rate: f
         for pending in [distributed.all_reduce(gradient, async_op=True) for gradient in gradients]:
             pending.wait()
     nn.utils.clip_grad_norm_(network.parameters(), 1.0, error_if_nonfinite=True)
-    for optimizer in optimizers:
-        for group in optimizer.param_groups:
-            group["lr"] = rate
-        optimizer.step()
-        optimizer.zero_grad()
+    for group in optimizer.param_groups:
+        group["lr"] = rate
+    optimizer.step()
+    optimizer.zero_grad()
 
 
-def _restore(path: Path, identity: str, network: nn.Module, optimizers: list[torch.optim.Optimizer]) -> dict[str, Any]:
+def _restore(path: Path, identity: str, network: nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
     if not path.exists():
         return {"format": CHECKPOINT_FORMAT, "identity": identity, "step": 0, "best_score": -math.inf}
     state = torch.load(path, map_location="cpu", weights_only=True)
     if (state["format"], state["identity"]) != (CHECKPOINT_FORMAT, identity):
         raise ValueError(f"{path} comes from other data or another recipe: delete it, or choose another output")
     network.load_state_dict(state["network"])
-    for optimizer, stored in zip(optimizers, state["optimizers"], strict=True):
-        optimizer.load_state_dict(stored)
+    optimizer.load_state_dict(state["optimizer"])
     return state

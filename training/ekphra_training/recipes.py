@@ -20,10 +20,10 @@ class Recipe:
 
 DEFAULT = Recipe(
     ModelConfig("default"),
-    detector=Schedule(4, 32, 0.002, 0.05, muon=True, evaluations=2),
-    attributes=Schedule(2, 128, 0.001, 0.1, evaluations=1),
-    captions=Schedule(5, 96, 0.001, 0.1, evaluations=5),
-    self_critical=Schedule(0.9, 32, 0.00004, evaluations=6),
+    detector=Schedule(1.5, 32, 0.002, 0.05, evaluations=1),
+    attributes=Schedule(2, 64, 0.002, 0.1, evaluations=1),
+    captions=Schedule(4, 64, 0.001, 0.1, evaluations=2),
+    self_critical=Schedule(0.7, 32, 0.00006, evaluations=4),
 )
 
 SMOKE = Recipe(

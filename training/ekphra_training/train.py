@@ -1,9 +1,12 @@
 """Trains a whole model, stage by stage, each on what the stages before it predict."""
 
+import ctypes
+import platform
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
 
@@ -33,14 +36,18 @@ def train(
     checkpoints = output / "checkpoints"
     if (output / CONFIG).exists() and not checkpoints.exists():
         raise ValueError(f"{output} already holds a model: choose another folder")
+    _keep_freed_memory()
     device = best_device() if device == "auto" else device
     runtime = select_runtime(device)
-    dev, corpus = (extract(part, recipe.model.encoder, runtime) for part in (dev_examples, examples))
-    if not any(example.captions for example in dev.examples) or not any(example.objects for example in dev.examples):
+    captioned = ([example for example in part if example.captions] for part in (dev_examples, examples))
+    dev, corpus = (extract(part, recipe.model.encoder, runtime) for part in captioned)
+    if not any(example.objects for example in dev.examples):
         raise ValueError("the dev data needs readable images with captions and with boxes")
     heads = _new_heads(recipe, corpus).to(device.removesuffix("-fp32"))
     checkpoints.mkdir(parents=True, exist_ok=True)
-    identity = digest(corpus.keys, [(one.captions, one.objects) for one in corpus.examples], heads.vocabulary)
+    identity = digest(
+        corpus.keys, heads.vocabulary, msgspec.json.encode([(one.captions, one.objects) for one in corpus.examples])
+    )
 
     def phase(name: str, objective: Objective, schedule: Schedule) -> None:
         nonlocal identity  # each phase builds on those before it
@@ -49,7 +56,7 @@ def train(
 
     phase("detector", DetectorObjective(heads, corpus, dev), recipe.detector)
     phase("attributes", attributes := AttributeObjective(heads, corpus, dev), recipe.attributes)
-    evidence = Evidence(attributes, runtime)
+    evidence = Evidence(attributes, runtime, checkpoints / f"evidence-{identity}.pt")
     phase("captions", CaptionObjective(heads, evidence, dev), recipe.captions)
     phase("self-critical", SelfCriticalObjective(heads, evidence, dev), recipe.self_critical)
 
@@ -59,6 +66,14 @@ def train(
     model = heads.to_model()
     model.save(output)
     return model
+
+
+def _keep_freed_memory() -> None:
+    """glibc otherwise hands each large tensor's pages back to the kernel, and faults them in again every step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for setting in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(setting, 2**30)
 
 
 def _new_heads(recipe: Recipe, corpus: Corpus) -> Heads:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ekphra.config import DecoderConfig, EncoderConfig
-from ekphra.networks.layers import Attention, FeatureProjection, feed_forward
+from ekphra.networks.layers import Attention, Dropout, FeatureProjection, feed_forward
 from ekphra.vocabulary import Vocabulary
 
 DROPOUT = 0.1
@@ -25,7 +25,7 @@ class Layer(nn.Module):
         self.scene_norm = nn.LayerNorm(config.width)
         self.scene = Attention(config.width, config.heads)
         self.feed_forward = feed_forward(config.width, config.hidden)
-        self.dropout = nn.Dropout(DROPOUT)
+        self.dropout = Dropout(DROPOUT)
 
     def forward(
         self, x: Tensor, visible: Tensor, memory: Sequence[Tensor], past: Sequence[Tensor]
@@ -54,7 +54,7 @@ class Decoder(nn.Module):
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.depth))
         self.norm = nn.LayerNorm(width)
         self.bias = nn.Parameter(torch.zeros(len(vocabulary.words)))
-        self.dropout = nn.Dropout(DROPOUT)
+        self.dropout = Dropout(DROPOUT)
         nn.init.normal_(self.embedding.weight, std=0.02)
         nn.init.normal_(self.positions.weight, std=0.2)
 
@@ -68,7 +68,9 @@ class Decoder(nn.Module):
             grid = grid.take_along_dim(kept[..., None], dim=1)
         layout = self.labels(labels) + self.geometry(4 * geometry - 2)
         words = self.word_scale * self.embedding(attributes) + self.attribute_score(attribute_scores[..., None])
-        memory = self.memory_norm(torch.cat([self.dropout(pooled), grid, layout, words], dim=1))
+        memory = self.memory_norm(
+            torch.cat([self.dropout(pooled), grid, layout.to(grid.dtype), words.to(grid.dtype)], 1)
+        )
         return [part for layer in self.layers for part in layer.scene.remember(memory)]  # type: ignore[union-attr,operator]
 
     def read(
@@ -78,7 +80,7 @@ class Decoder(nn.Module):
 
         `visible` is (batch, words, past + words).
         """
-        x = self.dropout(self.word_scale * self.embedding(words) + self.positions(positions))
+        x = self.dropout((self.word_scale * self.embedding(words) + self.positions(positions)).to(memory[0].dtype))
         present = []
         for index, layer in enumerate(self.layers):
             own = slice(2 * index, 2 * index + 2)
@@ -87,7 +89,7 @@ class Decoder(nn.Module):
         return self.norm(x), present
 
     def logits(self, states: Tensor) -> Tensor:
-        return nn.functional.linear(states, self.embedding.weight, self.bias).float()
+        return nn.functional.linear(states, self.embedding.weight, self.bias)
 
     def start(self, *scene: Tensor) -> tuple[Tensor, ...]:
         """The state before the first word: the memory, then an empty past."""
@@ -98,4 +100,4 @@ class Decoder(nn.Module):
         """Log probabilities of each caption's next word, then the new past, which replaces the end of `state`."""
         half = len(state) // 2
         states, past = self.read(words, position, visible, state[:half], state[half:])
-        return self.logits(states).log_softmax(dim=-1), *past
+        return self.logits(states).float().log_softmax(dim=-1), *past

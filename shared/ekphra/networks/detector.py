@@ -45,7 +45,7 @@ class Detector(nn.Module):
     def propose(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Logits (batch, cells, labels), and boxes (batch, cells, 4) as left, top, right and bottom."""
         pooled, grid = self.project(tokens)
-        x = self.norm(self.blocks((grid + pooled).to(pooled.dtype)))
+        x = self.norm(self.blocks(grid + pooled))
         shift, log_size = self.locate(x).float().chunk(2, dim=-1)
         centre, half = self.centres + 0.1 * shift, 0.1 * log_size.clamp(max=2).exp()
         return self.classify(x).float(), torch.cat([centre - half, centre + half], dim=-1)

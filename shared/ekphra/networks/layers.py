@@ -27,7 +27,7 @@ class FeatureProjection(nn.Module):
         """(batch, 1 + cells, encoder width) to (batch, 1, width) and (batch, cells, width)."""
         mean, gain = self.mean.to(tokens.dtype), self.gain.to(tokens.dtype)
         pooled = self.pooled((tokens[:, :1] - mean[0]) * gain[0])
-        return pooled, self.grid((tokens[:, 1:] - mean[1]) * gain[1]) + self.places
+        return pooled, self.grid((tokens[:, 1:] - mean[1]) * gain[1]) + self.places.to(pooled.dtype)
 
 
 class Attention(nn.Module):
@@ -53,6 +53,17 @@ class Attention(nn.Module):
 
     def _split(self, x: Tensor) -> Tensor:
         return x.unflatten(2, (self.heads, -1)).transpose(1, 2)
+
+
+class Dropout(nn.Module):
+    """The rows of a batch share each position's mask: on a CPU, drawing a whole mask costs more than the layer."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = rate
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * nn.functional.dropout(torch.ones_like(x[:1]), self.rate) if self.training else x
 
 
 def feed_forward(width: int, hidden: int) -> nn.Module:

@@ -20,7 +20,7 @@ class AttributeObjective(Objective):
     def __init__(self, heads: Heads, train: Corpus, dev: Corpus) -> None:
         self.heads, self.train, self.dev = heads, train, dev
         self.network = heads.attributes
-        self.weights = np.array([bool(example.captions) for example in train.examples], float)
+        self.weights = np.ones(len(train))
         self._columns = {word: column for column, word in enumerate(heads.vocabulary.attributes)}
 
     def loss(self, indices: list[int]) -> Tensor:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ekphra.networks.heads import Heads
 from ekphra.results import Result
@@ -54,7 +53,7 @@ class CaptionObjective(Objective):
         examples = evidence.corpus.examples
         self.captions = [[[*heads.vocabulary.encode(text), END] for text in one.captions] for one in examples]
         people = [example.shows_people for example in examples]
-        self.weights = np.where(people, 1, WITHOUT_PEOPLE) * [bool(captions) for captions in self.captions]
+        self.weights = np.where(people, 1, WITHOUT_PEOPLE)
 
     def loss(self, indices: list[int]) -> Tensor:
         longest = self.heads.config.decoder.max_words + 1
@@ -70,8 +69,10 @@ class CaptionObjective(Objective):
             scored = (wanted >= 0) & (wanted != UNKNOWN)
             states.append(self.heads.decoder.read(words, positions, visible, memory)[0][scored])
             targets.append(wanted[scored])
-        logits = self.heads.decoder.logits(torch.cat(states))
-        return functional.cross_entropy(logits, torch.cat(targets), reduction="sum", label_smoothing=LABEL_SMOOTHING)
+        # By hand, as `cross_entropy` would widen the largest tensor of the step to fp32.
+        every = self.heads.decoder.logits(torch.cat(states)).log_softmax(dim=1)
+        right = every.gather(1, torch.cat(targets)[:, None]).float().sum()
+        return -(1 - LABEL_SMOOTHING) * right - LABEL_SMOOTHING * every.sum(dim=1).float().sum() / every.shape[1]
 
     def evaluate(self) -> float:
         """CIDEr of the serving stages' captions."""
@@ -79,7 +80,6 @@ class CaptionObjective(Objective):
         pairs = [
             (split_words(result.caption), [split_words(text) for text in example.captions])
             for result, example in zip(results, self.dev.examples, strict=True)
-            if example.captions
         ]
         cider = Cider([references for _, references in pairs])
         return 100 * float(np.mean([cider.score([caption], references) for caption, references in pairs]))

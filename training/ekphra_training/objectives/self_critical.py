@@ -34,7 +34,7 @@ class SelfCriticalObjective(CaptionObjective):
         # The end counts as a word, or stopping on "with a" would pay.
         end = heads.vocabulary.words[END]
         self._references = [[[*split_words(text), end] for text in one.captions] for one in evidence.corpus.examples]
-        self._cider = Cider([references for references in self._references if references])
+        self._cider = Cider(self._references)
         self._rules = LengthOnly(heads.vocabulary, heads.config.decoder.max_words)
 
     def loss(self, indices: list[int]) -> Tensor:
@@ -52,7 +52,7 @@ class SelfCriticalObjective(CaptionObjective):
 
         words, positions, visible, targets = pack(samples, self.device)
         states, _ = decoder.read(words, positions, visible, state[: len(state) // 2])
-        logits = decoder.logits(states[targets >= 0]) / TEMPERATURE
+        logits = decoder.logits(states[targets >= 0]).float() / TEMPERATURE
         surprise = functional.cross_entropy(logits, targets[targets >= 0], reduction="none")
         return (surprise * torch.as_tensor(by_word, dtype=torch.float32, device=self.device)).sum() / SAMPLES
 
