@@ -30,9 +30,9 @@ class AttributesConfig:
 
 @dataclass(frozen=True)
 class DecoderConfig:
-    width: int = 320
+    width: int = 256
     depth: int = 3
-    heads: int = 5
+    heads: int = 4
     hidden: int = 1024
     objects: int = 12  # how many of the best-scoring boxes it reads
     max_words: int = 20

@@ -43,12 +43,17 @@ def stack_tokens(features: Iterable[Features], device: torch.device) -> torch.Te
     return tokens.mul_(torch.as_tensor(np.stack(scales), device=device, dtype=dtype)[..., None])
 
 
-def extract(examples: Sequence[Example], encoder: EncoderConfig, runtime: Runtime) -> Corpus:
-    """Encode, as serving would, the images that the cache lacks. Unusable images are reported and left out."""
+def extract(examples: Sequence[Example], encoder: EncoderConfig, runtime: Runtime, limit: int | None = None) -> Corpus:
+    """Encode, as serving would, the images that the cache lacks. Unusable images are reported and left out.
+
+    With a `limit`, only the first so many files that exist are taken.
+    """
     cache = FeatureCache(encoder, runtime.precision)
     keys: dict[int, bytes] = {}
     problems = defaultdict(list)
     for index, example in enumerate(tqdm(examples, "Checking the cache", leave=False, disable=None)):
+        if len(keys) == limit:
+            break
         try:
             keys[index] = content_key(read_file(example.path))
         except ImageError as error:

@@ -24,13 +24,19 @@ from ekphra_training.objectives.captions import CaptionObjective, caption_corpus
 from ekphra_training.objectives.detector import DetectorObjective
 from ekphra_training.objectives.self_critical import SelfCriticalObjective
 from ekphra_training.recipes import Recipe
+from ekphra_training.selection import most_useful_first
 from ekphra_training.words import build_vocabulary
 
 CALIBRATION_IMAGES = 512
 
 
 def train(
-    recipe: Recipe, examples: Sequence[Example], dev_examples: Sequence[Example], output: Path, device: str = "auto"
+    recipe: Recipe,
+    examples: Sequence[Example],
+    dev_examples: Sequence[Example],
+    output: Path,
+    device: str = "auto",
+    max_images: int | None = None,
 ) -> Model:
     """Write a model to `output`. Called again after an interruption, it goes on from `output/checkpoints`."""
     checkpoints = output / "checkpoints"
@@ -39,10 +45,11 @@ def train(
     _keep_freed_memory()
     device = best_device() if device == "auto" else device
     runtime = select_runtime(device)
-    captioned = ([example for example in part if example.captions] for part in (dev_examples, examples))
-    dev, corpus = (extract(part, recipe.model.encoder, runtime) for part in captioned)
+    dev = extract([one for one in dev_examples if one.captions], recipe.model.encoder, runtime)
     if not any(example.objects for example in dev.examples):
         raise ValueError("the dev data needs readable images with captions and with boxes")
+    ordered = most_useful_first([one for one in examples if one.captions])
+    corpus = extract(ordered, recipe.model.encoder, runtime, max_images)
     heads = _new_heads(recipe, corpus).to(device.removesuffix("-fp32"))
     checkpoints.mkdir(parents=True, exist_ok=True)
     identity = digest(

@@ -16,6 +16,9 @@ from ekphra_services.cli.options import FILE, FOLDER, device_option, require_tra
 @click.option("--dev-captions", type=FILE, required=True, help="Their COCO captions file.")
 @click.option("--dev-boxes", type=FILE, required=True, help="Their COCO instances file.")
 @click.option("--output", type=click.Path(file_okay=False, path_type=Path), required=True, help="The model's folder.")
+@click.option(
+    "--max-images", type=click.IntRange(1), help="Use only this many: the best captioned, then a balanced mix."
+)
 @device_option
 def train(
     recipe: str,
@@ -26,6 +29,7 @@ def train(
     dev_captions: Path,
     dev_boxes: Path,
     output: Path,
+    max_images: int | None,
     device: str,
 ) -> None:
     """Train a model from scratch. Run the same command again to resume."""
@@ -41,5 +45,5 @@ def train(
         raise click.BadParameter(f"choose from {', '.join(RECIPES)}", param_hint="--recipe")
     examples, dev = read_examples(images, captions, boxes), read_examples(dev_images, dev_captions, dev_boxes)
     with logging_redirect_tqdm():
-        model = train(RECIPES[recipe], examples, dev, output, device)
+        model = train(RECIPES[recipe], examples, dev, output, device, max_images)
     click.echo(f"Wrote {model.id} to {output}")
