@@ -34,6 +34,10 @@ class Corpus:
     def features(self, index: int) -> Features:
         return self.cache[self.keys[index]]
 
+    def spread(self, most: int = 512) -> list[Features]:
+        """The features of images from all over the corpus, for statistics."""
+        return [self.features(index) for index in range(0, len(self), len(self) // most + 1)]
+
 
 def stack_tokens(features: Iterable[Features], device: torch.device) -> torch.Tensor:
     """(batch, tokens, width), widened on the device to the precision that training runs in."""

@@ -1,6 +1,7 @@
 """Trains a whole model, stage by stage, each on what the stages before it predict."""
 
 import ctypes
+import logging
 import platform
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from ekphra.runtimes import best_device, select_runtime
 from ekphra_training.coco import Example
 from ekphra_training.corpus import Corpus, extract, stack_tokens
 from ekphra_training.evidence import Evidence
+from ekphra_training.imageless import find_imageless
 from ekphra_training.loop import Objective, Schedule, fit
 from ekphra_training.objectives.attributes import AttributeObjective
 from ekphra_training.objectives.captions import CaptionObjective, caption_corpus
@@ -27,7 +29,7 @@ from ekphra_training.recipes import Recipe
 from ekphra_training.selection import most_useful_first
 from ekphra_training.words import build_vocabulary
 
-CALIBRATION_IMAGES = 512
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -50,11 +52,12 @@ def train(
         raise ValueError("the dev data needs readable images with captions and with boxes")
     ordered = most_useful_first([one for one in examples if one.captions])
     corpus = extract(ordered, recipe.model.encoder, runtime, max_images)
+    if imageless := find_imageless(ordered):
+        log.info("%d records with no image teach the decoder from their boxes and captions alone", len(imageless))
     heads = _new_heads(recipe, corpus).to(device.removesuffix("-fp32"))
     checkpoints.mkdir(parents=True, exist_ok=True)
-    identity = digest(
-        corpus.keys, heads.vocabulary, msgspec.json.encode([(one.captions, one.objects) for one in corpus.examples])
-    )
+    annotations = msgspec.json.encode([(one.captions, one.objects) for one in (*corpus.examples, *imageless)])
+    identity = digest(corpus.keys, heads.vocabulary, annotations)
 
     def phase(name: str, objective: Objective, schedule: Schedule) -> None:
         nonlocal identity  # each phase builds on those before it
@@ -63,7 +66,7 @@ def train(
 
     phase("detector", DetectorObjective(heads, corpus, dev), recipe.detector)
     phase("attributes", attributes := AttributeObjective(heads, corpus, dev), recipe.attributes)
-    evidence = Evidence(attributes, runtime, checkpoints / f"evidence-{identity}.pt")
+    evidence = Evidence(attributes, imageless, runtime, checkpoints / f"evidence-{identity}.pt")
     phase("captions", CaptionObjective(heads, evidence, dev), recipe.captions)
     phase("self-critical", SelfCriticalObjective(heads, evidence, dev), recipe.self_critical)
 
@@ -86,7 +89,7 @@ def _keep_freed_memory() -> None:
 def _new_heads(recipe: Recipe, corpus: Corpus) -> Heads:
     torch.manual_seed(0)
     heads = Heads(recipe.model, build_vocabulary(corpus.examples, recipe.least_word_count, recipe.attribute_words))
-    fine = [corpus.features(index) for index in range(0, len(corpus), len(corpus) // CALIBRATION_IMAGES + 1)]
+    fine = corpus.spread()
     coarse = [features.coarse() for features in fine]
     for network, features in ((heads.detector, fine), (heads.attributes, coarse), (heads.decoder, coarse)):
         for module in network.modules():

@@ -19,6 +19,7 @@ from ekphra_training.scenes import corpus_scenes, dev_runtime, run_stages
 
 LABEL_SMOOTHING = 0.1
 WITHOUT_PEOPLE = 1.5  # pictures without people are scarce in the training data, so they are drawn more often
+WITHOUT_IMAGE = 0.55
 
 
 def pack(images: Sequence[Sequence[Sequence[int]]], device: torch.device) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -50,10 +51,10 @@ class CaptionObjective(Objective):
     def __init__(self, heads: Heads, evidence: Evidence, dev: Corpus) -> None:
         self.heads, self.evidence, self.dev = heads, evidence, dev
         self.network = heads.decoder
-        examples = evidence.corpus.examples
+        examples = evidence.examples
         self.captions = [[[*heads.vocabulary.encode(text), END] for text in one.captions] for one in examples]
         people = [example.shows_people for example in examples]
-        self.weights = np.where(people, 1, WITHOUT_PEOPLE)
+        self.weights = np.where(people, 1, WITHOUT_PEOPLE) * np.where(evidence.has_image, 1, WITHOUT_IMAGE)
 
     def loss(self, indices: list[int]) -> Tensor:
         longest = self.heads.config.decoder.max_words + 1

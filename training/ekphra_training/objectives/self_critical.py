@@ -30,10 +30,11 @@ class LengthOnly(Rules):
 class SelfCriticalObjective(CaptionObjective):
     def __init__(self, heads: Heads, evidence: Evidence, dev: Corpus) -> None:
         super().__init__(heads, evidence, dev)
-        self.weights = self.weights * [len(captions) for captions in self.captions]  # more references, surer rewards
+        references = [len(captions) for captions in self.captions]  # the more, the surer the reward
+        self.weights = self.weights * evidence.has_image * references
         # The end counts as a word, or stopping on "with a" would pay.
         end = heads.vocabulary.words[END]
-        self._references = [[[*split_words(text), end] for text in one.captions] for one in evidence.corpus.examples]
+        self._references = [[[*split_words(text), end] for text in one.captions] for one in evidence.examples]
         self._cider = Cider(self._references)
         self._rules = LengthOnly(heads.vocabulary, heads.config.decoder.max_words)
 

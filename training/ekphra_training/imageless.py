@@ -1,0 +1,37 @@
+"""Records that have boxes and captions but no image. They teach the decoder wording for scarce subjects."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ekphra.features import Features
+from ekphra.items import Scene
+from ekphra.model import Model
+from ekphra.results import Attribute
+from ekphra.vocabulary import split_words
+from ekphra_training.coco import Example
+
+SMALLEST_AREA = 0.01  # the detector rarely finds less
+AGREEING = 2  # a word that only one caption uses would give that caption away
+
+
+def find_imageless(examples: Sequence[Example]) -> list[Example]:
+    return [one for one in examples if one.objects and len(one.captions) >= AGREEING and not one.path.exists()]
+
+
+def stand_in(example: Example, features: Features, model: Model) -> Scene:
+    """Evidence in the shape of what the stages would have found."""
+    sizes = ((one.box.width * one.box.height, one) for one in example.objects or ())
+    objects = [
+        replace(one, score=min(0.3 + math.sqrt(area), 0.9))
+        for area, one in sorted(sizes, key=lambda pair: -pair[0])
+        if area >= SMALLEST_AREA and one.label in model.vocabulary.label_ids
+    ]
+    uses = Counter(word for caption in example.captions for word in dict.fromkeys(split_words(caption)))
+    attributes = [
+        Attribute(word, count / (len(example.captions) + 1))
+        for word, count in uses.most_common()
+        if count >= AGREEING and word in model.vocabulary.attributes
+    ]
+    return Scene(model.id, features, tuple(objects), tuple(attributes))
