@@ -11,8 +11,9 @@ from torch import distributed, multiprocessing, nn
 
 from ekphra_training import loop
 from ekphra_training.loop import Objective, Schedule, draw_batches, fit
+from ekphra_training.muon import orthogonalise
 
-SCHEDULE = Schedule(epochs=10, batch_size=16, learning_rate=0.05)
+SCHEDULE = Schedule(epochs=10, batch_size=16, learning_rate=0.02, muon=True)
 
 
 class Line(Objective):
@@ -20,7 +21,7 @@ class Line(Objective):
 
     def __init__(self, dropout=0.0, crash_after=1000):
         torch.manual_seed(0)
-        self.network = nn.Sequential(nn.Linear(3, 8), nn.Dropout(dropout), nn.Linear(8, 1))
+        self.network = nn.Sequential(nn.Linear(3, 96), nn.Linear(96, 96), nn.Dropout(dropout), nn.Linear(96, 1))
         self.weights, self.x, self.left = np.ones(64), torch.randn(64, 3), crash_after
 
     def loss(self, indices):
@@ -53,6 +54,13 @@ def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, m
     fit(resumed := Line(0.1, crash_after=40 - 17), SCHEDULE, tmp_path / "broken.pt", "run")
     assert torch.equal(weights(resumed), weights(unbroken))
     assert resumed.evaluate() > -0.5
+
+
+@pytest.mark.parametrize("shape", [(16, 64), (64, 16)])
+def test_muon_evens_out_singular_values(shape):
+    torch.manual_seed(0)
+    values = torch.linalg.svdvals(orthogonalise(torch.randn(shape) * torch.linspace(1, 10, shape[1])))
+    assert values.min() > 0.6 and values.max() < 1.25
 
 
 def test_the_best_weights_on_dev_are_kept(tmp_path):

@@ -14,12 +14,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, distributed, nn
+from torch.optim import Optimizer
 from tqdm import tqdm
 
 from ekphra.files import replacing
+from ekphra_training.muon import Muon
 
 CHECKPOINT_FORMAT = 1
 CHECKPOINT_SECONDS = 60
+THINNEST_MUON = 96  # thinner matrices are inputs and outputs, which AdamW fits sooner
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +33,8 @@ class Schedule:
     batch_size: int  # images a step, over all workers
     learning_rate: float  # the peak; it rises to this, then falls linearly to nothing
     weight_decay: float = 0.0
-    warmup: float = 0.03
+    warmup: float = 0.04
+    muon: bool = False  # for the layers' matrices, in place of AdamW: it learns more from each step
     evaluations: int = 4
     seed: int = 0
 
@@ -77,12 +81,12 @@ def fit(
     Every worker calls `report` after each evaluation.
     """
     rank, workers = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
-    network, optimizer = objective.network, _optimizer(objective.network, schedule)
+    network, optimizers = objective.network, _optimizers(objective.network, schedule)
     steps = math.ceil(schedule.epochs * objective.weights.sum() / schedule.batch_size)
     if not steps:
         raise ValueError(f"the data has nothing to train the {checkpoint.stem} phase on")
     due = {math.ceil(steps * part / schedule.evaluations) for part in range(1, schedule.evaluations + 1)}
-    state = _restore(checkpoint, identity, network, optimizer)
+    state = _restore(checkpoint, identity, network, optimizers)
     saved, losses = time.monotonic(), []
 
     remaining = islice(draw_batches(objective.weights, schedule.batch_size, schedule.seed), state["step"], steps)
@@ -94,7 +98,7 @@ def fit(
             loss = objective.loss(batch[rank::workers]) / schedule.batch_size
         loss.backward()
         rate = schedule.learning_rate * min(step / max(schedule.warmup * steps, 1), 1 - (step - 1) / steps)
-        _update(network, optimizer, rate, workers)
+        _update(network, optimizers, rate, workers)
         losses.append(loss.detach() * workers)
 
         if step in due:
@@ -105,7 +109,7 @@ def fit(
                 state.update(best_score=metrics["dev"], best=deepcopy(network.state_dict()))
             losses.clear()
         if rank == 0 and (step in due or time.monotonic() - saved > CHECKPOINT_SECONDS):
-            state.update(network=network.state_dict(), optimizer=optimizer.state_dict())
+            state.update(network=network.state_dict(), optimizers=[one.state_dict() for one in optimizers])
             with replacing(checkpoint) as partial:
                 torch.save(state, partial)
             saved = time.monotonic()
@@ -122,14 +126,17 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast("cpu", torch.bfloat16, device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
 
 
-def _optimizer(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
-    matrices = [parameter for parameter in network.parameters() if parameter.ndim > 1]
+def _optimizers(network: nn.Module, schedule: Schedule) -> list[Optimizer]:
+    linear = (module.weight for module in network.modules() if isinstance(module, nn.Linear))
+    by_muon = dict.fromkeys(weight for weight in linear if schedule.muon and min(weight.shape) >= THINNEST_MUON)
+    matrices = [parameter for parameter in network.parameters() if parameter.ndim > 1 and parameter not in by_muon]
     vectors = [parameter for parameter in network.parameters() if parameter.ndim <= 1]
-    groups = [{"params": matrices}, {"params": vectors, "weight_decay": 0}]
-    return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=schedule.weight_decay, fused=True)
+    groups: list[dict[str, Any]] = [{"params": matrices}, {"params": vectors, "weight_decay": 0}]
+    adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=schedule.weight_decay, fused=True)
+    return [adam, Muon(by_muon, schedule.weight_decay)]
 
 
-def _update(network: nn.Module, optimizer: torch.optim.Optimizer, rate: float, workers: int) -> None:
+def _update(network: nn.Module, optimizers: list[Optimizer], rate: float, workers: int) -> None:
     if workers > 1:
         for parameter in network.parameters():
             if parameter.grad is None:
@@ -138,18 +145,20 @@ def _update(network: nn.Module, optimizer: torch.optim.Optimizer, rate: float, w
         for pending in [distributed.all_reduce(gradient, async_op=True) for gradient in gradients]:
             pending.wait()
     nn.utils.clip_grad_norm_(network.parameters(), 1.0, error_if_nonfinite=True)
-    for group in optimizer.param_groups:
-        group["lr"] = rate
-    optimizer.step()
-    optimizer.zero_grad()
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            group["lr"] = rate
+        optimizer.step()
+    network.zero_grad()
 
 
-def _restore(path: Path, identity: str, network: nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+def _restore(path: Path, identity: str, network: nn.Module, optimizers: list[Optimizer]) -> dict[str, Any]:
     if not path.exists():
         return {"format": CHECKPOINT_FORMAT, "identity": identity, "step": 0, "best_score": -math.inf}
     state = torch.load(path, map_location="cpu", weights_only=True)
     if (state["format"], state["identity"]) != (CHECKPOINT_FORMAT, identity):
         raise ValueError(f"{path} comes from other data or another recipe: delete it, or choose another output")
     network.load_state_dict(state["network"])
-    optimizer.load_state_dict(state["optimizer"])
+    for optimizer, saved in zip(optimizers, state["optimizers"], strict=True):
+        optimizer.load_state_dict(saved)
     return state

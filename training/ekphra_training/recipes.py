@@ -20,10 +20,10 @@ class Recipe:
 
 DEFAULT = Recipe(
     ModelConfig("default"),
-    detector=Schedule(1.5, 32, 0.002, 0.05, evaluations=1),
-    attributes=Schedule(2, 64, 0.002, 0.1, evaluations=1),
-    captions=Schedule(4, 64, 0.001, 0.1, evaluations=2),
-    self_critical=Schedule(0.7, 32, 0.00006, evaluations=4),
+    detector=Schedule(2.5, 24, 0.002, 0.05, evaluations=1),
+    attributes=Schedule(3, 64, 0.002, 0.1, evaluations=1),
+    captions=Schedule(3, 96, 0.0025, 0.2, muon=True, evaluations=1),
+    self_critical=Schedule(1, 32, 0.00008, evaluations=4),
 )
 
 SMOKE = Recipe(
@@ -35,7 +35,7 @@ SMOKE = Recipe(
     ),
     detector=Schedule(3, 16, 0.003, evaluations=1),
     attributes=Schedule(3, 16, 0.003, evaluations=1),
-    captions=Schedule(10, 16, 0.003, evaluations=1),
+    captions=Schedule(8, 16, 0.003, evaluations=1),
     self_critical=replace(DEFAULT.self_critical, epochs=0.2, batch_size=16, evaluations=1),
     least_word_count=2,
 )

@@ -53,7 +53,7 @@ class Decoder(nn.Module):
         self.positions = nn.Embedding(config.max_words + 1, width)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.depth))
         self.norm = nn.LayerNorm(width)
-        self.bias = nn.Parameter(torch.zeros(len(vocabulary.words)))
+        self.bias = nn.Parameter(5 - torch.arange(1, len(vocabulary.words) + 1).log())  # Zipf's law, as a start
         self.dropout = Dropout(DROPOUT)
         nn.init.normal_(self.embedding.weight, std=0.02)
         nn.init.normal_(self.positions.weight, std=0.2)

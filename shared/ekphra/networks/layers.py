@@ -39,7 +39,7 @@ class Attention(nn.Module):
         self.query = nn.Linear(width, width)
         self.key = nn.Linear(width, width, bias=False)
         self.value = nn.Linear(width, width, bias=False)
-        self.output = nn.Linear(width, width)
+        self.output = branch_end(width, width)
 
     def remember(self, source: Tensor) -> tuple[Tensor, Tensor]:
         return self._split(self.key(source)), self._split(self.value(source))
@@ -66,5 +66,12 @@ class Dropout(nn.Module):
         return x * nn.functional.dropout(torch.ones_like(x[:1]), self.rate) if self.training else x
 
 
+def branch_end(inputs: int, outputs: int) -> nn.Linear:
+    """A residual branch that starts small lets the network learn sooner."""
+    linear = nn.Linear(inputs, outputs)
+    nn.init.normal_(linear.weight, std=0.17 * inputs**-0.5)
+    return linear
+
+
 def feed_forward(width: int, hidden: int) -> nn.Module:
-    return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width))
+    return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, hidden), nn.ReLU(), branch_end(hidden, width))
