@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,8 +8,11 @@ import pytest
 from conftest import CAT, COFFEE, MOTORCYCLE, run
 from ekphra import Captioner, Request
 from ekphra.model import BUILT_IN
+from ekphra.results import Box, Object
 from ekphra_training import corpus
 from ekphra_training.coco import Example, read_examples
+from ekphra_training.imageless import find_imageless, stand_in
+from ekphra_training.selection import most_useful_first
 
 
 @pytest.fixture
@@ -43,6 +47,25 @@ def test_unusable_images_are_named_and_left_out(counted, tmp_path, caplog):
     assert "absent.jpg" in caplog.text and "junk.jpg" in caplog.text
 
 
+def test_the_best_captioned_images_come_first_and_rare_subjects_early():
+    def example(name, label, captions=1):
+        return Example(name, CAT, ("A photo.",) * captions, (Object(label, 1, Box(0, 0, 1, 1)),))
+
+    examples = [*(example(n, "person") for n in range(16)), example("zebra", "zebra"), example("rich", "person", 5)]
+    order = [one.id for one in most_useful_first(examples)]
+    assert order[0] == "rich" and order.index("zebra") < 6
+    assert [name for name in order if isinstance(name, int)] == list(range(16))
+
+
+def test_a_record_with_no_image_gives_its_large_boxes_and_shared_words(captioner, tmp_path):
+    objects = tuple(Object(label, 1, Box(0, 0, side, side)) for label, side in (("cup", 0.05), ("cat", 0.5)))
+    record = Example(0, tmp_path / "absent.jpg", ("A black cat on a bed.", "A cat, a cat on the grass."), objects)
+    others = [replace(record, path=CAT), replace(record, captions=("A cat.",)), replace(record, objects=None)]
+    assert find_imageless([record, *others]) == [record]
+    scene = stand_in(record, None, captioner.model)
+    assert [one.label for one in scene.objects] == [one.word for one in scene.attributes] == ["cat"]
+
+
 def test_boxes_become_fractions_and_crowds_are_left_out(tmp_path):
     images = [{"id": 7, "file_name": "a.jpg", "width": 200, "height": 100}]
     boxes = [{"image_id": 7, "category_id": 3, "bbox": [50, 10, 100, 50], "iscrowd": crowd} for crowd in (0, 1)]
@@ -60,7 +83,7 @@ def test_boxes_become_fractions_and_crowds_are_left_out(tmp_path):
 
 
 def training_command(sample, output):
-    arguments = ["train", "--recipe", "smoke", "--output", output]
+    arguments = ["train", "--recipe", "smoke", "--output", output, "--max-images", 200]
     for prefix, split in (("--", "train"), ("--dev-", "dev")):
         arguments += [f"{prefix}images", sample / split]
         arguments += [f"{prefix}captions", sample / f"annotations/captions_{split}.json"]

@@ -11,12 +11,17 @@ class ErrorCode(StrEnum):
     CORRUPT_IMAGE = "corrupt_image"
     TOO_LARGE = "too_large"
     MODEL_MISMATCH = "model_mismatch"
+    INVALID_REQUEST = "invalid_request"
+    FORBIDDEN = "forbidden"
+    CRASHED = "crashed"
+    OVERLOADED = "overloaded"
+    UNAVAILABLE = "unavailable"
     INTERNAL = "internal"
 
     @property
     def retryable(self) -> bool:
         """Whether the same request may succeed later."""
-        return self in (ErrorCode.UNREADABLE, ErrorCode.INTERNAL)
+        return self in (ErrorCode.UNREADABLE, ErrorCode.OVERLOADED, ErrorCode.UNAVAILABLE, ErrorCode.INTERNAL)
 
 
 class ImageError(ValueError):

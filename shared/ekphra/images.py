@@ -71,7 +71,7 @@ def read_pixels(source: Source, side: int) -> Pixels:
         if isinstance(source, Image.Image):
             _check_area(source)
             return _to_square(source, side)
-        _check_length(len(source))
+        check_length(len(source))
         with Image.open(io.BytesIO(source), formats=FORMATS) as image:
             _check_area(image)
             image.draft(None, (side, side))
@@ -91,7 +91,7 @@ def read_file(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
-            _check_length(size or 1)  # a pipe reports no size
+            check_length(size or 1)  # a pipe reports no size
             return file.read(size) if size else read_stream(file)
     except (FileNotFoundError, NotADirectoryError) as error:
         raise ImageError(ErrorCode.NOT_FOUND, "no such file") from error
@@ -104,11 +104,18 @@ def read_stream(stream: BinaryIO) -> bytes:
     return stream.read(MAX_BYTES + 1)
 
 
+def square_png(source: Source, side: int) -> bytes:
+    """A small file that gives the very pixels that `source` does."""
+    file = io.BytesIO()
+    Image.fromarray(read_pixels(source, side)).save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
 def is_blank(pixels: Pixels) -> bool:
     return all(np.ptp(pixels[..., channel]) <= BLANK_RANGE for channel in range(3))
 
 
-def _check_length(length: int) -> None:
+def check_length(length: int) -> None:
     if length == 0:
         raise ImageError(ErrorCode.EMPTY, "the file is empty")
     if length > MAX_BYTES:

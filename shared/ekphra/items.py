@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from ekphra.errors import ErrorCode
 from ekphra.features import Features
@@ -17,6 +18,10 @@ class Ticket:
     id: str = ""
     metadata: Mapping[str, str] = field(default_factory=dict)
     decoding: Decoding = Decoding()
+
+    def ticket(self) -> dict[str, Any]:
+        """The keywords that give another item this one's ticket."""
+        return {"id": self.id, "metadata": self.metadata, "decoding": self.decoding}
 
     def fail(self, code: ErrorCode, message: str) -> Result:
         return Result(self.id, metadata=self.metadata, error=Failure(code, message))

@@ -32,4 +32,4 @@ def map_batches(
         while running:
             yield from running.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)

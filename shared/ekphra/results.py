@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ekphra.errors import ErrorCode
+from ekphra.errors import ErrorCode, ImageError
 from ekphra.options import Decoding
 
 BLANK, LOW_CONFIDENCE = "blank", "low_confidence"
@@ -63,6 +63,12 @@ class Result:
     decoding: Decoding | None = None  # when it isn't the default
     metadata: Mapping[str, str] = field(default_factory=dict)
     error: Failure | None = None
+
+    def checked(self) -> "Result":
+        """This result, unless it is an error: that is raised."""
+        if self.error:
+            raise ImageError(self.error.code, self.error.message)
+        return self
 
     def to_dict(self) -> dict[str, Any]:
         always = ("id",) if self.error else ("id", "caption", "confidence", "flags", "model", "objects", "attributes")

@@ -32,6 +32,11 @@ def usable_cores() -> int:
     return joblib.cpu_count()
 
 
+def default_threads(runtime: Runtime) -> int:
+    """A core each on a CPU. On a GPU they only read images and feed it, and each holds a batch."""
+    return usable_cores() if runtime.batch_size == 1 else min(usable_cores(), 16)
+
+
 def select_runtime(device: str = "auto") -> Runtime:
     """`device` is auto, cpu, cpu-fp32, cuda, cuda:N or mps."""
     if device == "auto":

@@ -36,9 +36,8 @@ class Exportable(nn.Module):
 
 
 def export(module: nn.Module, inputs: Sequence[Tensor], path: Path, shapes: Shapes | None = None) -> None:
-    program = torch.onnx.export(
-        module.eval(), tuple(inputs), dynamic_shapes=shapes and (tuple(shapes),), opset_version=23, verbose=False
-    )
+    dynamic = (tuple(shapes),) if shapes else None
+    program = torch.onnx.export(module.eval(), tuple(inputs), dynamic_shapes=dynamic, opset_version=23, verbose=False)
     assert program is not None
     graph = program.model_proto
     del graph.graph.value_info[:]  # the quantiser transposes weights, which the recorded shapes then contradict

@@ -8,4 +8,6 @@ from ekphra.stages.decoder import DecoderStage
 from ekphra.stages.detector import DetectorStage
 from ekphra.stages.encoder import EncoderStage
 
+__all__ = ["STAGES", "AttributeStage", "DecoderStage", "DetectorStage", "EncoderStage", "Stage"]
+
 STAGES: tuple[type[Stage[Any, Any]], ...] = (EncoderStage, DetectorStage, AttributeStage, DecoderStage)

@@ -23,6 +23,7 @@ class Stage(ABC, Generic[In, Out]):
     """A thread-safe function from a batch to a batch. An item that is already a result passes through."""
 
     name: ClassVar[str]
+    pooling: ClassVar[int] = 2  # how many of the encoder's cells, each way, make one of this stage's
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         self.model, self.runtime = model, runtime
@@ -33,9 +34,8 @@ class Stage(ABC, Generic[In, Out]):
         for index, item in enumerate(batch):
             if isinstance(item, Result):
                 outcomes[index] = item
-            elif isinstance(item, Scene) and item.model != self.model.id:
-                message = f"features made for {item.model} reached the {self.name} of {self.model.id}"
-                outcomes[index] = item.fail(ErrorCode.MODEL_MISMATCH, message)
+            elif isinstance(item, Scene) and (refusal := self._refuse(item)):
+                outcomes[index] = refusal
             else:
                 groups.setdefault(self.group(item), {})[index] = item
         for group in groups.values():
@@ -51,6 +51,17 @@ class Stage(ABC, Generic[In, Out]):
 
     def group(self, item: In) -> object:
         """Items that may share a run have equal groups."""
+        return None
+
+    def _refuse(self, scene: Scene) -> Result | None:
+        if scene.model != self.model.id:
+            message = f"features made for {scene.model} reached the {self.name} of {self.model.id}"
+            return scene.fail(ErrorCode.MODEL_MISMATCH, message)
+        encoder = self.model.config.encoder
+        if scene.features.values.shape != (1 + (encoder.grid // self.pooling) ** 2, encoder.width):
+            return scene.fail(ErrorCode.INVALID_REQUEST, f"these features aren't from the stage before the {self.name}")
+        if unknown := {found.label for found in scene.objects} - self.model.vocabulary.label_ids.keys():
+            return scene.fail(ErrorCode.INVALID_REQUEST, f"the model has no label {min(unknown)!r}")
         return None
 
     def _isolating(self, items: Sequence[In]) -> Sequence[Out | Result]:

@@ -16,6 +16,7 @@ SAME_OBJECT = 0.5  # the overlap (IoU) from which two proposals with one label a
 
 class DetectorStage(Stage[Scene, Scene]):
     name = "detector"
+    pooling = 1
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         super().__init__(model, runtime)

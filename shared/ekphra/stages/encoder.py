@@ -27,9 +27,7 @@ class EncoderStage(Stage[Request, Scene]):
         read = [self._read(item) for item in items]
         features = iter(encode(self._graph, [one for one in read if not isinstance(one, Result)], self.runtime))
         return [
-            one
-            if isinstance(one, Result)
-            else Scene(self.model.id, next(features), id=item.id, metadata=item.metadata, decoding=item.decoding)
+            one if isinstance(one, Result) else Scene(self.model.id, next(features), **item.ticket())
             for item, one in zip(items, read, strict=True)
         ]
 
