@@ -1,0 +1,105 @@
+"""Between the library's items and protobuf messages."""
+
+from dataclasses import asdict, dataclass, replace
+
+import msgspec
+import numpy as np
+from google.protobuf.json_format import MessageToDict
+
+from ekphra.errors import ErrorCode
+from ekphra.features import Features
+from ekphra.items import Request, Scene, Ticket
+from ekphra.options import Decoding
+from ekphra.results import Attribute, Box, Object, Result
+from ekphra_services.v1 import caption_service_pb2, result_pb2, stage_services_pb2
+
+MAX_TICKET_BYTES = 64 * 1024  # an id and its metadata, which come back in every result
+
+
+@dataclass(frozen=True)
+class Reference(Ticket):
+    """A request whose image is still to be fetched."""
+
+    uri: str
+
+
+def checked(item: Request | Reference) -> Request | Reference | Result:
+    if sum(len(text.encode()) for text in (item.id, *item.metadata, *item.metadata.values())) <= MAX_TICKET_BYTES:
+        return item
+    return Ticket(id=item.id[:256]).fail(ErrorCode.INVALID_REQUEST, "the id and metadata are over 64 KB")
+
+
+def request_to_proto(item: Request | Reference) -> caption_service_pb2.CaptionRequest:
+    message = caption_service_pb2.CaptionRequest(id=item.id, metadata=item.metadata, decoding=asdict(item.decoding))
+    if isinstance(item, Reference):
+        message.uri = item.uri
+    else:
+        assert isinstance(item.image, bytes)
+        message.image = item.image
+    return message
+
+
+def request_from_proto(
+    message: caption_service_pb2.CaptionRequest, fallback_id: str = ""
+) -> Request | Reference | Result:
+    ticket = Ticket(id=message.id or fallback_id, metadata=dict(message.metadata))
+    try:
+        fields = replace(ticket, decoding=_decoding(message.decoding)).ticket()
+    except ValueError as error:
+        return ticket.fail(ErrorCode.INVALID_REQUEST, str(error))
+    return checked(Reference(message.uri, **fields) if message.HasField("uri") else Request(message.image, **fields))
+
+
+def result_to_proto(result: Result) -> result_pb2.Result:
+    return result_pb2.Result(**result.to_dict())
+
+
+def result_from_proto(message: result_pb2.Result) -> Result:
+    return msgspec.convert(MessageToDict(message, always_print_fields_with_no_presence=True), Result)
+
+
+def scene_to_proto(scene: Scene) -> stage_services_pb2.Scene:
+    return stage_services_pb2.Scene(
+        id=scene.id,
+        metadata=scene.metadata,
+        decoding=asdict(scene.decoding),
+        model=scene.model,
+        features={"values": scene.features.values.tobytes(), "scales": scene.features.scales.tolist()},
+        objects=msgspec.to_builtins(scene.objects),
+        attributes=msgspec.to_builtins(scene.attributes),
+    )
+
+
+def scene_from_proto(message: stage_services_pb2.Scene) -> Scene | Result:
+    ticket = Ticket(id=message.id, metadata=dict(message.metadata))
+    objects = tuple(
+        Object(one.label, one.score, Box(one.box.left, one.box.top, one.box.width, one.box.height))
+        for one in message.objects
+    )
+    attributes = tuple(Attribute(one.word, one.score) for one in message.attributes)
+    try:
+        scales = np.array(message.features.scales, np.float32)
+        values = np.frombuffer(message.features.values, np.int8).reshape(len(scales), -1)
+        numbers = [one.score for one in attributes] + [
+            n for one in objects for n in (one.score, *vars(one.box).values())
+        ]
+        if not (np.abs([*scales, *numbers]) < 1e4).all():
+            raise ValueError("a number is out of range")
+        ticket = replace(ticket, decoding=_decoding(message.decoding))
+    except ValueError as error:
+        return ticket.fail(ErrorCode.INVALID_REQUEST, f"the scene is malformed: {error}")
+    return Scene(message.model, Features(values, scales), objects, attributes, **ticket.ticket())
+
+
+def outcome_to_proto(item: Scene | Result) -> stage_services_pb2.Outcome:
+    if isinstance(item, Result):
+        return stage_services_pb2.Outcome(result=result_to_proto(item))
+    return stage_services_pb2.Outcome(scene=scene_to_proto(item))
+
+
+def outcome_from_proto(message: stage_services_pb2.Outcome) -> Scene | Result:
+    return result_from_proto(message.result) if message.HasField("result") else scene_from_proto(message.scene)
+
+
+def _decoding(message: result_pb2.Decoding) -> Decoding:
+    return Decoding(**{field.name: value for field, value in message.ListFields()})
