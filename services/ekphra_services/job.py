@@ -1,5 +1,6 @@
 """One run of `ekphra caption`: from paths to an output, with progress."""
 
+import contextlib
 import logging
 import sys
 import threading
@@ -9,14 +10,11 @@ from collections.abc import Iterator, Sequence
 from tqdm import tqdm
 
 from ekphra.captioner import Captioner
-from ekphra.images import read_stream
-from ekphra.items import Request
 from ekphra.options import Decoding
-from ekphra.paths import find_images, path_id
+from ekphra.paths import path_id
+from ekphra_services.inputs import STDIN, fetched_requests, list_inputs
 from ekphra_services.outputs.base import Output
 from ekphra_services.outputs.formats import printable
-
-STDIN = "-"
 
 log = logging.getLogger(__name__)
 
@@ -26,25 +24,22 @@ def run_job(captioner: Captioner, paths: Sequence[str], output: Output, decoding
     tally: Counter[str] = Counter()
     bar = tqdm(unit="image", delay=0.5, leave=False, smoothing=0.05, disable=quiet or None)
 
-    def requests() -> Iterator[Request]:
-        for path in dict.fromkeys(paths):
-            if path == STDIN:
-                yield Request(read_stream(sys.stdin.buffer), id=STDIN, decoding=decoding)
-                continue
-            for file in find_images(path, on_skip=lambda _: tally.update(["other files left out"])):
-                if output.wants(file):
-                    yield Request(file, id=path_id(file), decoding=decoding)
-                else:
-                    tally["failed earlier (see --retry-failed)" if output.failed(file) else "already done"] += 1
-                    bar.update()
+    def wanted() -> Iterator[str]:
+        for name in list_inputs(paths, on_skip=lambda _: tally.update(["other files left out"])):
+            if name == STDIN or output.wants(name):
+                yield name
+            else:
+                tally["failed earlier (see --retry-failed)" if output.failed(name) else "already done"] += 1
+                bar.update()
 
     def count() -> None:
-        bar.total = sum(1 for path in dict.fromkeys(paths) for _ in find_images(path))
+        with contextlib.suppress(ValueError):  # the run itself meets the same error, and reports it
+            bar.total = sum(1 for _ in list_inputs(paths))
 
     with bar:
         if not bar.disable:
             threading.Thread(target=count, daemon=True).start()  # a large tree doesn't delay the first caption
-        for result in captioner.caption_many(requests()):
+        for result in captioner.run_many(fetched_requests(wanted(), paths, decoding)):
             if output.on_screen and not bar.disable:
                 bar.clear()
             error = output.write(result).error

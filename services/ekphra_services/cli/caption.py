@@ -41,14 +41,14 @@ def caption(
     threads: int | None,
     **options: Any,
 ) -> int:
-    """Caption image files, folders, or - for an image on standard input.
+    """Caption image files, folders, s3:// prefixes, or - for an image on standard input.
 
     The exit status is 0 if every image has a caption, 1 if some failed, and 2 if the run couldn't go on.
     """
     if as_json and form not in (None, "jsonl"):
         raise click.UsageError(f"--json conflicts with --format {form}")
     form = "jsonl" if as_json else form or (FORMATS.get(output.suffix.lower(), "jsonl") if output else "text")
-    if sidecar and (output or form != "text" or "-" in paths):
+    if sidecar and (output or form != "text" or any(path == "-" or path.startswith("s3://") for path in paths)):
         raise click.UsageError("--sidecar takes image files, and no other output or format")
     if retry_failed and not output:
         raise click.UsageError("--retry-failed needs the --output of the earlier run")

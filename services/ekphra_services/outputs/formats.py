@@ -6,6 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
@@ -108,7 +109,7 @@ class Csv(Format):
     header = ",".join(COLUMNS).encode() + b"\r\n"
 
     def encode(self, result: Result) -> bytes:
-        fields = result.to_dict() | {"flags": " ".join(result.flags)}
+        fields: dict[str, Any] = result.to_dict() | {"flags": " ".join(result.flags)}
         fields |= {f"error_{name}": value for name, value in fields.get("error", {}).items()}
         values = (fields.get(column, "") for column in self.COLUMNS)
         text = io.StringIO()

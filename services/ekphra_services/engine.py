@@ -1,0 +1,82 @@
+"""Takes an item through stages, each hosted here or by another process."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from typing import Any
+
+from ekphra.errors import ErrorCode
+from ekphra.items import Item, Request, Scene
+from ekphra.model import Model
+from ekphra.results import Result
+from ekphra.runtimes import default_threads, select_runtime
+from ekphra.stages import STAGES, Stage
+from ekphra_services.admission import Admission
+from ekphra_services.batcher import Batcher, Priority
+from ekphra_services.sources import FETCH_THREADS, Sources
+from ekphra_services.telemetry import REQUEST_SECONDS, count, tracer
+from ekphra_services.wire import Reference
+
+STAGE_NAMES = tuple(stage.name for stage in STAGES)
+QUEUE_PER_SLOT = 16  # about a second of work on a CPU
+
+Remote = Callable[[Request | Scene], Awaitable[Scene | Result]]
+
+
+class Engine:
+    def __init__(
+        self,
+        model: Model,
+        hosted: Sequence[str],
+        remotes: Mapping[str, Remote],
+        sources: Sources,
+        device: str = "auto",
+        threads: int | None = None,
+        max_queue: int | None = None,
+    ) -> None:
+        runtime = select_runtime(device)
+        threads = threads or default_threads(runtime)
+        self.model, self.sources = model, sources
+        self.stages: dict[str, Stage[Any, Any]] = {
+            one.name: one(model, runtime) for one in STAGES if one.name in hosted
+        }
+        self.slots = threads * runtime.batch_size  # items worked on at once
+        self.admission = Admission(max_queue or max(64, QUEUE_PER_SLOT * self.slots))
+        self._remotes = remotes
+        self._batcher = Batcher(threads, runtime.batch_size)
+        self._fetchers = ThreadPoolExecutor(FETCH_THREADS, "fetch")
+
+    async def fetch(self, item: Item | Reference) -> Item:
+        if not isinstance(item, Reference):
+            return item
+        return await asyncio.wrap_future(self._fetchers.submit(self.sources.resolve, item))
+
+    async def run(self, item: Item, names: Sequence[str], priority: Priority) -> Item:
+        """Neighbouring hosted stages run back to back on one thread."""
+        for hosted, group in groupby(names, self.stages.__contains__):
+            for part in [list(group)] if hosted else [[name] for name in group]:
+                if isinstance(item, Result):
+                    return item
+                with tracer.start_as_current_span("+".join(part)):
+                    if hosted:
+                        stages = [self.stages[name] for name in part]
+                        item = await asyncio.wrap_future(self._batcher.submit(item, stages, priority))
+                    elif part[0] in self._remotes:
+                        item = await self._remotes[part[0]](item)
+                    else:
+                        item = item.fail(
+                            ErrorCode.UNAVAILABLE, f"this server has no {part[0]}: see --stages and --remote"
+                        )
+        return item
+
+    async def caption(self, item: Request | Reference | Result, transport: str, priority: Priority) -> Result:
+        """The whole pipeline, for a call that already has its place."""
+        with REQUEST_SECONDS.labels(transport).time():
+            result = await self.run(await self.fetch(item), STAGE_NAMES, priority)
+        assert isinstance(result, Result)
+        return count(transport, result)
+
+    def close(self) -> None:
+        self._fetchers.shutdown(wait=False, cancel_futures=True)
+        self._batcher.close()
