@@ -2,9 +2,11 @@
 
 python3 scripts/run.py demo [OPTIONS]    caption a few free photos
 python3 scripts/run.py test [OPTIONS]    run the tests
+python3 scripts/run.py kafka [PORT]      start a Kafka broker on loopback
 python3 scripts/run.py lint              ruff, mypy and import-linter
 """
 
+import contextlib
 import hashlib
 import os
 import subprocess
@@ -27,9 +29,11 @@ def install(extra: str) -> None:
     wanted = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
     stamp = VENV / f"{extra}-{hashlib.sha256(wanted).hexdigest()[:12]}.installed"
     if not stamp.exists():
-        print(f"Installing into {VENV}. This takes a few minutes, once.", file=sys.stderr)
+        print(f"Installing into {VENV}. This happens once.", file=sys.stderr)
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-        run("python", "-m", "pip", "install", "--quiet", "--no-compile", "-c", "constraints.txt", "-e", f".[{extra}]")
+        pinned = ("pip", "install", "--quiet", "-c", "constraints.txt")
+        run("python", "-m", *pinned, "--disable-pip-version-check", "uv")  # several times faster than pip
+        run("python", "-m", "uv", *pinned, "--python", str(VENV), "-e", f".[{extra}]")
         stamp.touch()
 
 
@@ -40,7 +44,13 @@ def demo(*options: str) -> None:
 
 def test(*options: str) -> None:
     install("dev")
-    run("pytest", *options)
+    run("pytest", "--numprocesses=2", "--dist=loadfile", *options)
+
+
+def kafka(*port: str) -> None:
+    install("demo")
+    with contextlib.suppress(KeyboardInterrupt):
+        run("python", "-m", "scripts.broker", *port)
 
 
 def lint() -> None:
@@ -52,7 +62,7 @@ def lint() -> None:
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (demo, test, lint)}
+    tasks = {task.__name__: task for task in (demo, test, kafka, lint)}
     if len(sys.argv) < 2 or sys.argv[1] not in tasks:
         sys.exit(__doc__)
     tasks[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,112 @@
+"""The caller's side of Kafka: putting requests in, and taking results out."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+from kafka.errors import KafkaError
+
+from ekphra.config import EncoderConfig
+from ekphra.errors import ErrorCode, ImageError
+from ekphra.images import check_length, square_png
+from ekphra.items import Request
+from ekphra.results import Result
+from ekphra_services.kafka import admin, records
+from ekphra_services.kafka.publisher import TOO_LARGE, Publisher
+from ekphra_services.kafka.reader import Reader, read_cursor
+from ekphra_services.kafka.settings import MAX_RECORD_BYTES, Route
+from ekphra_services.sources import Sources
+from ekphra_services.telemetry import trace_headers
+from ekphra_services.wire import Reference
+
+MAX_WATCHERS = 32
+
+log = logging.getLogger(__name__)
+
+
+class Front:
+    def __init__(self, route: Route, publisher: Publisher, spill: str | None, encoder: EncoderConfig) -> None:
+        self._route, self._publisher, self._spill, self._side = route, publisher, spill, encoder.side
+        self._sources, self._watchers, self._stopping = Sources(), 0, False
+        self._preparing, self._prepared = asyncio.Lock(), False
+
+    async def submit(self, item: Request | Reference) -> None:
+        """Return once Kafka has the request, or raise `ImageError`."""
+        size = len(item.image) if isinstance(item, Request) and isinstance(item.image, bytes) else 1
+        check_length(size)
+        try:
+            await self.prepare()
+            if size < MAX_RECORD_BYTES:
+                with contextlib.suppress(*TOO_LARGE):  # the topic may have a lower limit than ours
+                    return await self._send(item)
+            await self._send(await asyncio.to_thread(self._shrink, item))
+        except TOO_LARGE as error:
+            raise ImageError(ErrorCode.TOO_LARGE, "the topic's limit is too low for even a reduced image") from error
+        except KafkaError as error:
+            raise ImageError(ErrorCode.UNAVAILABLE, f"Kafka didn't take the request: {error!r}") from error
+
+    async def watch(self, cursor: str) -> AsyncIterator[tuple[Result, str]]:
+        """Results for ever, each with the cursor that resumes after it."""
+        try:
+            places = read_cursor(cursor)
+        except ValueError as error:
+            raise ImageError(ErrorCode.INVALID_REQUEST, str(error)) from error
+        if self._watchers >= MAX_WATCHERS:
+            raise ImageError(ErrorCode.OVERLOADED, f"{MAX_WATCHERS} callers are watching already")
+        self._watchers += 1
+        thread = ThreadPoolExecutor(1, "watch")
+        opening = thread.submit(self._open_results, places)
+        try:
+            reader = await asyncio.wrap_future(opening)
+            while not self._stopping:
+                for result, record in read_results(await asyncio.wrap_future(thread.submit(reader.poll))):
+                    yield result, reader.cursor_after(record)
+            raise ImageError(ErrorCode.UNAVAILABLE, "the server is stopping: resume from the last cursor")
+        except KafkaError as error:
+            raise ImageError(ErrorCode.UNAVAILABLE, f"the results can't be read: {error!r}") from error
+        finally:
+            self._watchers -= 1
+            thread.submit(lambda: opening.result().close())
+            thread.shutdown(wait=False)
+
+    def stop_watching(self) -> None:
+        self._stopping = True
+
+    async def prepare(self) -> None:
+        async with self._preparing:
+            if not self._prepared:
+                await asyncio.to_thread(self._ensure_topics)
+                self._prepared = True
+
+    def _ensure_topics(self) -> None:
+        with contextlib.closing(admin.Admin(self._route.cluster)) as cluster:
+            cluster.ensure({self._route.requests: admin.REQUESTS, self._route.results: admin.RESULTS})
+
+    def _open_results(self, places: dict[int, int]) -> Reader:
+        self._ensure_topics()
+        return Reader(self._route.cluster, self._route.results, places)
+
+    async def _send(self, item: Request | Reference) -> None:
+        await self._publisher.send(
+            self._route.requests, records.request_record(item).with_headers(dict(trace_headers()))
+        )
+
+    def _shrink(self, item: Request | Reference) -> Request | Reference:
+        if isinstance(item, Reference):
+            return item
+        assert isinstance(item.image, bytes)
+        if self._spill:
+            return Reference(self._sources.store(self._spill, item.image), **item.ticket())
+        return replace(item, image=square_png(item.image, self._side))
+
+
+def read_results(consumed: Iterable[Any]) -> Iterator[tuple[Result, Any]]:
+    for record in consumed:
+        try:
+            yield records.read_result(records.Record.of(record)), record
+        except ValueError:
+            log.warning("%s isn't a result", records.place(record))
