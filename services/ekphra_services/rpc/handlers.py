@@ -1,0 +1,122 @@
+"""The methods of the gRPC services. Each parses, runs and replies; an `ImageError` becomes the call's status."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import ExitStack
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import grpc
+from google.protobuf.message_factory import GetMessageClass
+
+from ekphra.images import MAX_BYTES, MAX_PIXELS
+from ekphra.items import Request
+from ekphra.results import Result
+from ekphra_services import wire
+from ekphra_services.batcher import Priority
+from ekphra_services.engine import Engine
+from ekphra_services.kafka.front import Front
+from ekphra_services.rpc.contract import STAGE_METHODS
+from ekphra_services.v1 import caption_service_pb2 as api
+
+
+class CaptionService:
+    def __init__(self, engine: Engine, front: Front | None) -> None:
+        self._engine, self._front = engine, front
+
+    async def Caption(self, message: api.CaptionRequest, context: Any) -> api.CaptionResponse:
+        item = wire.request_from_proto(message)
+        with self._engine.admission.hold(_size(item)):
+            result = await self._engine.caption(item, "grpc", Priority.CALL)
+        return api.CaptionResponse(result=wire.result_to_proto(result.checked()))
+
+    async def CaptionStream(
+        self, messages: AsyncIterator[api.CaptionStreamRequest], context: Any
+    ) -> AsyncIterator[api.CaptionStreamResponse]:
+        admission = self._engine.admission
+        started: asyncio.Queue[asyncio.Task[Result] | None] = asyncio.Queue(4 * self._engine.slots)
+        running: set[asyncio.Task[Any]] = set()
+
+        def release(place: ExitStack, task: asyncio.Task[Result]) -> None:
+            place.close()
+            running.discard(task)
+
+        async def read() -> None:
+            try:
+                async for message in messages:
+                    item = wire.request_from_proto(message.request)
+                    await admission.room(_size(item))
+                    place = ExitStack()
+                    place.enter_context(admission.hold(_size(item)))
+                    running.add(task := asyncio.create_task(self._engine.caption(item, "grpc", Priority.STREAM)))
+                    task.add_done_callback(partial(release, place))
+                    await started.put(task)
+            finally:
+                if not reader.cancelling():
+                    await started.put(None)
+
+        reader = asyncio.create_task(read())
+        try:
+            while task := await started.get():
+                yield api.CaptionStreamResponse(result=wire.result_to_proto(await task))
+            await reader
+        finally:
+            for unfinished in (reader, *running):
+                unfinished.cancel()
+
+    async def Submit(self, message: api.SubmitRequest, context: Any) -> api.SubmitResponse:
+        front = await self._kafka(context)
+        item = wire.request_from_proto(message.request, fallback_id=uuid.uuid4().hex)
+        if isinstance(item, Result):
+            item.checked()
+        else:
+            if isinstance(item, wire.Reference):
+                self._engine.sources.check(item.uri)  # the workers may allow more than this server's callers
+            with self._engine.admission.hold(_size(item)):
+                await front.submit(item)
+        return api.SubmitResponse(id=item.id)
+
+    async def WatchResults(
+        self, message: api.WatchResultsRequest, context: Any
+    ) -> AsyncIterator[api.WatchResultsResponse]:
+        async for result, cursor in (await self._kafka(context)).watch(message.cursor):
+            if result.id.startswith(message.id_prefix):
+                yield api.WatchResultsResponse(result=wire.result_to_proto(result), cursor=cursor)
+
+    async def GetInfo(self, message: api.GetInfoRequest, context: Any) -> api.GetInfoResponse:
+        return api.GetInfoResponse(
+            version=version("ekphra"),
+            model=self._engine.model.id,
+            stages=self._engine.stages,
+            labels=self._engine.model.vocabulary.labels,
+            max_image_bytes=MAX_BYTES,
+            max_image_pixels=MAX_PIXELS,
+            image_side=self._engine.model.config.encoder.side,
+        )
+
+    async def _kafka(self, context: Any) -> Front:
+        if not self._front:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "this server was started without --kafka")
+        assert self._front
+        return self._front
+
+
+class StageService:
+    """The one method of a stage's own service. A failure of the item is its outcome, not a status."""
+
+    def __init__(self, engine: Engine, name: str) -> None:
+        self._engine, self._name = engine, name
+        self._response: Any = GetMessageClass(STAGE_METHODS[name].output_type)
+
+    async def __call__(self, message: Any, context: Any) -> Any:
+        item = (wire.request_from_proto if self._name == "encoder" else wire.scene_from_proto)(message.input)
+        with self._engine.admission.hold(_size(item)):
+            outcome = await self._engine.run(await self._engine.fetch(item), [self._name], Priority.CALL)
+        assert not isinstance(outcome, Request)
+        return self._response(outcome=wire.outcome_to_proto(outcome))
+
+
+def _size(item: object) -> int:
+    return len(item.image) if isinstance(item, Request) and isinstance(item.image, bytes) else 0

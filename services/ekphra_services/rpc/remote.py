@@ -1,0 +1,38 @@
+"""A stage that another process hosts."""
+
+import logging
+from typing import Any
+
+import grpc
+from google.protobuf.message_factory import GetMessageClass
+
+from ekphra.errors import ErrorCode
+from ekphra.items import Request, Scene
+from ekphra.results import Result
+from ekphra_services import wire
+from ekphra_services.rpc.contract import STAGE_METHODS, call_metadata, image_error, open_channel, stub
+from ekphra_services.security import Security
+from ekphra_services.telemetry import trace_headers
+
+TIMEOUT = 60  # seconds; a caller that gives up sooner cancels the call
+
+log = logging.getLogger(__name__)
+
+
+class RemoteStage:
+    def __init__(self, name: str, address: str, security: Security) -> None:
+        self._name, self._security = name, security
+        self._call = stub(open_channel(address, security, tls=False), STAGE_METHODS[name])
+        self._request: Any = GetMessageClass(STAGE_METHODS[name].input_type)
+
+    async def __call__(self, item: Request | Scene) -> Scene | Result:
+        message = wire.scene_to_proto(item) if isinstance(item, Scene) else wire.request_to_proto(item)
+        metadata = call_metadata(self._security, **trace_headers())
+        try:
+            response = await self._call(self._request(input=message), metadata=metadata, timeout=TIMEOUT)
+        except grpc.aio.AioRpcError as error:
+            if refusal := image_error(error):
+                return item.fail(refusal.code, refusal.message)
+            log.warning("The %s can't be called: %s", self._name, error.details())
+            return item.fail(ErrorCode.UNAVAILABLE, f"the {self._name} can't be called: {error.code().name}")
+        return wire.outcome_from_proto(response.outcome)

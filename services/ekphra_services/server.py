@@ -1,0 +1,108 @@
+"""One serving process: its transports around one engine, from start to a clean drain."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from ekphra.model import Model
+from ekphra_services.engine import STAGE_NAMES, Engine
+from ekphra_services.kafka.front import Front
+from ekphra_services.kafka.handler import Handler
+from ekphra_services.kafka.publisher import Publisher
+from ekphra_services.kafka.settings import Route
+from ekphra_services.kafka.worker import Worker
+from ekphra_services.rpc.remote import RemoteStage
+from ekphra_services.rpc.server import GrpcServer
+from ekphra_services.security import Security
+from ekphra_services.sources import Sources
+from ekphra_services.web.app import build_app
+from ekphra_services.web.server import HttpServer
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ServeConfig:
+    """The options of `ekphra serve`, whose help describes each."""
+
+    model: str
+    device: str
+    threads: int | None
+    stages: Sequence[str]
+    remote: Mapping[str, str]
+    host: str
+    port: int
+    http_port: int
+    security: Security
+    remote_security: Security
+    insecure: bool
+    allow_uri: Sequence[str]
+    max_queue: int | None
+    connection_age: int
+    drain_seconds: int
+    route: Route | None
+    spill: str | None
+    result_format: str
+    max_lag: int
+    session_timeout: int
+
+
+async def serve(config: ServeConfig) -> None:
+    config.security.check_server(config.host, config.insecure)
+    remotes = {name: RemoteStage(name, address, config.remote_security) for name, address in config.remote.items()}
+    sources = Sources([*config.allow_uri, *filter(None, [config.spill])])
+    model = Model.load(config.model)
+    engine = Engine(model, config.stages, remotes, sources, config.device, config.threads, config.max_queue)
+    with contextlib.ExitStack() as resources:
+        resources.callback(engine.close)
+        front, workers = None, []
+        if route := config.route:
+            publisher = resources.enter_context(contextlib.closing(Publisher(route.cluster)))
+            front = Front(route, publisher, config.spill, model.config.encoder)
+            for hosted, stages in groupby(STAGE_NAMES, config.stages.__contains__):
+                if hosted:
+                    handler = Handler(engine, list(stages), route, publisher, config.result_format == "protobuf")
+                    workers.append(Worker(handler, config.max_lag, config.session_timeout))
+        await _run(config, engine, front, workers)
+
+
+async def _run(config: ServeConfig, engine: Engine, front: Front | None, workers: Sequence[Worker]) -> None:
+    stopping, grace = asyncio.Event(), config.drain_seconds
+
+    def alive() -> bool:
+        return all(worker.alive for worker in workers)
+
+    app = build_app(engine, alive, lambda: alive() and not stopping.is_set())
+    web = HttpServer(app, config.host, config.http_port, config.security, config.insecure, grace)
+    host = f"[{config.host}]" if ":" in config.host else config.host
+    rpc = GrpcServer(engine, front, f"{host}:{config.port}", config.security, config.connection_age)
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stopping.set)
+
+    async with asyncio.TaskGroup() as tasks:
+        await rpc.set_serving(True)
+        await rpc.start()
+        tasks.create_task(web.serve([web.socket]))
+        for worker in workers:
+            tasks.create_task(worker.run(grace))
+        page = f"{'https' if config.security.cert else 'http'}://{host}:{web.port}"
+        log.info(
+            "Serving",
+            extra={"http": page, "grpc": f"{host}:{rpc.port}", "model": engine.model.id, "stages": config.stages},
+        )
+        while not stopping.is_set():
+            await rpc.set_serving(alive())
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(stopping.wait(), 5)
+        log.info("Draining")
+        web.should_exit = True
+        for worker in workers:
+            worker.stop()
+        if front:
+            front.stop_watching()
+        await rpc.stop(grace)

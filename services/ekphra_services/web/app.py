@@ -1,0 +1,171 @@
+"""The HTTP routes."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import ClientDisconnect
+
+from ekphra import items
+from ekphra.errors import ErrorCode, ImageError
+from ekphra.images import MAX_BYTES, check_length
+from ekphra.options import Decoding
+from ekphra.results import Result
+from ekphra_services import wire
+from ekphra_services.batcher import Priority
+from ekphra_services.engine import Engine
+from ekphra_services.telemetry import count, span
+
+PAGE = Path(__file__).with_name("page")
+POLICY = {"content-security-policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"}
+NO_TELEMETRY: Any = dict.fromkeys(["tracing", "metrics", "logs", "auto_configure"], False)
+UPLOAD_SECONDS = 120
+FORM_ALLOWANCE = 2**17  # bytes of a multipart body that aren't the image
+STATUSES = {  # the rest are 400
+    ErrorCode.FORBIDDEN: 403,
+    ErrorCode.NOT_FOUND: 404,
+    ErrorCode.TOO_LARGE: 413,
+    ErrorCode.UNSUPPORTED_FORMAT: 415,
+    ErrorCode.OVERLOADED: 429,
+    ErrorCode.INTERNAL: 500,
+    ErrorCode.MODEL_MISMATCH: 500,
+    ErrorCode.UNREADABLE: 503,
+    ErrorCode.UNAVAILABLE: 503,
+}
+FILE = {"type": "string", "format": "binary"}
+FORM = {"type": "object", "properties": {"image": FILE, "id": {"type": "string"}, "metadata": {"type": "string"}}}
+BODY = {
+    "requestBody": {"content": {"application/octet-stream": {"schema": FILE}, "multipart/form-data": {"schema": FORM}}}
+}
+
+
+def build_app(engine: Engine, alive: Callable[[], bool], ready: Callable[[], bool]) -> FastAPI:
+    # FastAPI's own pages load from a CDN, and its own telemetry would record query strings, which hold signed URIs.
+    app = FastAPI(title="Ekphra", version=version("ekphra"), docs_url=None, redoc_url=None, telemetry=NO_TELEMETRY)
+    app.mount("/page", StaticFiles(directory=PAGE))
+    replies: dict[int | str, dict[str, Any]] = {
+        "default": {"model": Result, "description": "A result with an error"},
+        200: {"model": Result},
+    }
+
+    @app.post("/v1/caption", responses=replies, openapi_extra=BODY)
+    async def caption(
+        request: Request,
+        id: str = "",
+        uri: Annotated[str, Query(description="Fetch the image from here, in place of a body.")] = "",
+        metadata: Annotated[str, Query(description="A JSON object of strings, returned untouched.")] = "{}",
+        beam: int = Decoding.beam,
+        n_best: int = Decoding.n_best,
+        sample: bool = Decoding.sample,
+        temperature: float = Decoding.temperature,
+        seed: int = Decoding.seed,
+    ) -> Response:
+        """Caption one image: a multipart upload, or else the body itself."""
+        ticket = items.Ticket(id=id)
+        try:
+            ticket = _ticket(id, metadata, beam=beam, n_best=n_best, sample=sample, temperature=temperature, seed=seed)
+            size = int(request.headers.get("content-length", MAX_BYTES // 8))
+            check_length(max(size - FORM_ALLOWANCE, 1))
+            with span("POST /v1/caption", request.headers), engine.admission.hold(size):
+                item = wire.Reference(uri, **ticket.ticket()) if uri else await _upload(request, ticket)
+                work = asyncio.create_task(engine.caption(wire.checked(item), "http", Priority.CALL))
+                return _reply(await _unless_abandoned(work, request))
+        except ImageError as error:
+            return _reply(count("http", ticket.fail(error.code, error.message)))
+        except ClientDisconnect:
+            return Response(status_code=499)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        message = "; ".join(f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors())
+        return _reply(items.Ticket(id=request.query_params.get("id", "")).fail(ErrorCode.INVALID_REQUEST, message))
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return FileResponse(PAGE / "index.html", headers=POLICY)
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/healthz", response_class=PlainTextResponse)
+    async def liveness() -> Response:
+        """503 if the process should be restarted."""
+        return PlainTextResponse("ok") if alive() else PlainTextResponse("stuck", 503)
+
+    @app.get("/readyz", response_class=PlainTextResponse)
+    async def readiness() -> Response:
+        """503 if calls should go elsewhere."""
+        return PlainTextResponse("ok") if ready() else PlainTextResponse("not ready", 503)
+
+    return app
+
+
+def _reply(result: Result) -> Response:
+    status = STATUSES.get(result.error.code, 400) if result.error else 200
+    headers = {"retry-after": "1"} if status in (429, 503) else None
+    return Response(result.to_json(), status, headers, "application/json")
+
+
+def _ticket(identifier: str, metadata: str, **decoding: Any) -> items.Ticket:
+    try:
+        pairs = msgspec.json.decode(metadata, type=dict[str, str])
+        return items.Ticket(id=identifier, metadata=pairs, decoding=Decoding(**decoding))
+    except msgspec.DecodeError as error:
+        raise ImageError(ErrorCode.INVALID_REQUEST, "metadata must be a JSON object of strings") from error
+    except ValueError as error:
+        raise ImageError(ErrorCode.INVALID_REQUEST, str(error)) from error
+
+
+async def _upload(request: Request, ticket: items.Ticket) -> items.Request:
+    async def chunks() -> AsyncGenerator[bytes]:
+        size = 0
+        async for chunk in request.stream():
+            size += len(chunk)
+            check_length(max(size - FORM_ALLOWANCE, 1))
+            yield chunk
+
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS):
+            if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+                return items.Request(b"".join([chunk async for chunk in chunks()]), **ticket.ticket())
+            parser = MultiPartParser(request.headers, chunks(), max_files=1, max_fields=8)
+            parser.spool_max_size = 2 * MAX_BYTES  # never to disk
+            form = await parser.parse()
+    except (MultiPartException, TimeoutError) as error:
+        raise ImageError(ErrorCode.INVALID_REQUEST, f"the upload failed: {str(error) or 'it took too long'}") from error
+    file = next((value for _, value in form.multi_items() if isinstance(value, UploadFile)), None)
+    if not file:
+        raise ImageError(ErrorCode.INVALID_REQUEST, "the form has no file")
+    fields = {name: value for name, value in form.items() if isinstance(value, str)}
+    own = _ticket(ticket.id or fields.get("id") or file.filename or "", fields.get("metadata", "{}"))
+    metadata = {**own.metadata, **ticket.metadata}
+    return items.Request(file.file.read(), id=own.id, metadata=metadata, decoding=ticket.decoding)
+
+
+async def _unless_abandoned(work: asyncio.Task[Result], request: Request) -> Result:
+    """Withdraw the work if the caller hangs up first."""
+
+    async def hang_up() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    watch = asyncio.create_task(hang_up())
+    try:
+        await asyncio.wait([work, watch], return_when=asyncio.FIRST_COMPLETED)
+        if not work.done():
+            raise ClientDisconnect
+        return work.result()
+    finally:
+        work.cancel()
+        watch.cancel()
