@@ -1,15 +1,23 @@
+import contextlib
 import io
+import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import boto3
 import pytest
 import skimage.data
+from botocore.exceptions import BotoCoreError, ClientError
 from hypothesis import settings
 from PIL import Image
 
 import ekphra
+from scripts.broker import free_port
+from scripts.processes import Server, wait_for
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -68,3 +76,67 @@ def run(*arguments, status=0, stdin=b"", **options):
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"it needs {name}")
+
+
+@pytest.fixture
+def serve(captioner):
+    """Starts servers, which end with the test."""
+    started = []
+
+    def start(*options, **keywords):
+        started.append(Server(*options, **keywords))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.kill()
+        print(server.log()[-3000:])
+
+
+@pytest.fixture(scope="session")
+def server(captioner):
+    with Server("--allow-uri", PHOTOS) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """SeaweedFS with a bucket of photos. Its `env` points a process at it."""
+    folder, weed = tmp_path_factory.mktemp("s3"), program("weed")
+    identity = {"name": "test", "credentials": [{"accessKey": "key", "secretKey": "secret"}], "actions": ["Admin"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    ports = {
+        f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    }
+    arguments = [f"-{name}={port}" for name, port in ports.items()]
+    arguments += ["-s3", "-s3.config=s3.json", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
+    arguments += ["-master.volumeSizeLimitMB=64", "-master.telemetry=false", "-s3.port.iceberg=0"]
+    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    env = {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret", "AWS_DEFAULT_REGION": "us-east-1"}
+    env |= {"AWS_ENDPOINT_URL": endpoint, "AWS_EC2_METADATA_DISABLED": "true"}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in env.items():
+            patch.setenv(name, value)
+        client = boto3.Session().client("s3")
+
+    def fill():
+        with contextlib.suppress(BotoCoreError, ClientError):
+            if not client.list_buckets().get("Buckets"):
+                client.create_bucket(Bucket="photos")
+            objects = {
+                "shop/cat 1.png": CAT.read_bytes(),
+                "shop/a/coffee.png": COFFEE.read_bytes(),
+                "shop/notes.txt": b".",
+            }
+            return [client.put_object(Bucket="photos", Key=key, Body=body) for key, body in objects.items()]
+
+    with subprocess.Popen([weed, "server", *arguments], cwd=folder, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_for(fill, 90)
+            yield SimpleNamespace(env=env, client=client, port=ports["s3.port"])
+        finally:
+            process.kill()

@@ -1,0 +1,94 @@
+"""Real `ekphra serve` processes on loopback, for tests and benchmarks."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
+
+from ekphra.model import Model
+
+# A prelude: the image b"poison" kills the process.
+POISON = """
+import os, ekphra.stages.encoder as stage
+read = stage.read_pixels
+stage.read_pixels = lambda image, side: os._exit(9) if image == b"poison" else read(image, side)
+"""
+
+
+def renamed_model(folder: Path) -> Path:
+    """The built-in model under the folder's name, which gives it another fingerprint."""
+    model = Model.load()
+    replace(model, config=replace(model.config, name=folder.name)).save(folder)
+    return folder
+
+
+def wait_for(condition: Callable[[], object], seconds: float = 180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still not so after {seconds} s")
+        time.sleep(0.1)
+    return value
+
+
+class Server:
+    def __init__(self, *options: object, env: dict[str, str] | None = None, prelude: str = "") -> None:
+        """`prelude` is Python to run in the process first, which is how a fault is planted."""
+        script = f"{prelude}\nfrom ekphra_services.cli import main\nmain()"
+        ports = ["--port", "0", "--http-port", "0"]
+        self._command = [sys.executable, "-c", script, "serve", "--device", "cpu", *ports, *map(str, options)]
+        self._env = os.environ | (env or {})
+        self.start()
+
+    def start(self) -> None:
+        self._log = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
+        with open(self._log.name, "a") as log:  # noqa: PTH123
+            self.process = subprocess.Popen(self._command, stderr=log, env=self._env)
+
+    def log(self) -> str:
+        self._log.seek(0)
+        return self._log.read()
+
+    def _announced(self, field: str) -> str:
+        wait_for(lambda: '"Serving"' in self.log() or self.process.poll() is not None)
+        lines = [line for line in self.log().splitlines() if '"Serving"' in line]
+        assert lines, self.log()
+        return json.loads(lines[0])[field]
+
+    @property
+    def grpc(self) -> str:
+        return self._announced("grpc")
+
+    @property
+    def http(self) -> str:
+        return self._announced("http")
+
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum over the samples that have these labels."""
+        families = text_string_to_metric_families(urllib3.request("GET", f"{self.http}/metrics").data.decode())
+        samples = (sample for family in families for sample in family.samples)
+        return sum(one.value for one in samples if one.name == name and labels.items() <= one.labels.items())
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self) -> int:
+        self.process.terminate()
+        return self.process.wait(60)
+
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.kill()
+        if exception[0]:
+            print(self.log()[-3000:], file=sys.stderr)
