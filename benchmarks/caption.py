@@ -1,6 +1,5 @@
-"""Times `ekphra caption` on the CPU beside BLIP-base, and measures its start-up, its stages and its memory."""
+"""Times `ekphra caption` on the CPU beside BLIP-base, and measures its start-up and its stages."""
 
-import itertools
 import statistics
 import subprocess
 import sys
@@ -10,15 +9,13 @@ from collections import Counter
 from pathlib import Path
 
 import click
-import psutil
-from PIL import Image
 
 import ekphra
+from benchmarks.photos import folder_argument, full_size, link
 from ekphra.images import read_pixels
 from ekphra.parallel import map_batches
 
 EKPHRA = Path(sys.executable).with_name("ekphra")
-FULL_SIZE = 500  # pixels on the long side
 
 
 def seconds(*arguments: str | Path) -> float:
@@ -29,13 +26,6 @@ def seconds(*arguments: str | Path) -> float:
 
 def blip() -> float:
     return float(subprocess.check_output([sys.executable, Path(__file__).with_name("blip.py")]))
-
-
-def link(photos: list[Path], count: int, folder: Path) -> Path:
-    folder.mkdir()
-    for number, photo in zip(range(count), itertools.cycle(photos)):
-        (folder / f"{number}.jpg").symlink_to(photo.resolve())
-    return folder
 
 
 def stage_times(photos: list[Path]) -> dict[str, float]:
@@ -68,21 +58,12 @@ def stage_times(photos: list[Path]) -> dict[str, float]:
     return {name: 1000 * total / len(photos) for name, total in totals.items()}
 
 
-def memory(folder: Path, count: int) -> dict[int, int]:
-    """Resident megabytes as a run passes each fifth of its images."""
-    marks = {count * fifth // 5 for fifth in range(1, 5)} | {count - 20}
-    with psutil.Popen([EKPHRA, "caption", folder, "--json", "--device", "cpu"], stdout=subprocess.PIPE) as run:
-        return {done: run.memory_info().rss >> 20 for done, _ in enumerate(run.stdout, 1) if done in marks}
-
-
 @click.command(help=__doc__)
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@folder_argument
 @click.option("--images", default=500, show_default=True, help="How many a timed run captions.")
 @click.option("--rounds", default=2, show_default=True, help="Timed runs, each between two of BLIP-base.")
-@click.option("--memory-images", default=5000, show_default=True, help="0 leaves the memory run out.")
-def main(folder: Path, images: int, rounds: int, memory_images: int) -> None:
-    photos = [path for path in sorted(folder.glob("*.jpg")) if max(Image.open(path).size) >= FULL_SIZE]
-    print(f"{len(photos)} full-size JPEGs")
+def main(folder: Path, images: int, rounds: int) -> None:
+    photos = full_size(folder)
     one = ("caption", photos[0], "--device", "cpu")
     seconds(*one)  # fills the caches
     print(f"--help: {statistics.median(seconds('--help') for _ in range(5)):.2f} s")
@@ -100,8 +81,6 @@ def main(folder: Path, images: int, rounds: int, memory_images: int) -> None:
         for name, rates in (("ekphra caption, start-up included", ours), ("BLIP-base", theirs)):
             print(f"{name}: {', '.join(f'{rate:.2f}' for rate in rates)} images/s")
         print(f"ratio: {statistics.mean(ours) / statistics.mean(theirs):.1f}")
-        if memory_images:
-            print("MB after so many images:", memory(link(photos, memory_images, Path(scratch, "long")), memory_images))
 
 
 if __name__ == "__main__":
