@@ -19,7 +19,7 @@ class DetectorConfig:
     width: int = 192
     depth: int = 3
     heads: int = 3
-    threshold: float = 0.3  # the lowest score reported
+    threshold: float = 0.2  # the lowest score reported
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,7 @@ def train(
 
     phase("detector", DetectorObjective(heads, corpus, dev), recipe.detector)
     phase("attributes", attributes := AttributeObjective(heads, corpus, dev), recipe.attributes)
+    identity = digest(identity, recipe.model)  # its thresholds and counts shape the evidence
     evidence = Evidence(attributes, imageless, runtime, checkpoints / f"evidence-{identity}.pt")
     phase("captions", CaptionObjective(heads, evidence, dev), recipe.captions)
     phase("self-critical", SelfCriticalObjective(heads, evidence, dev), recipe.self_critical)
