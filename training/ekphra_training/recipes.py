@@ -13,6 +13,7 @@ class Recipe:
     attributes: Schedule
     captions: Schedule
     self_critical: Schedule
+    self_critical_share: float = 0.5  # of that phase's change to the weights that is kept; all of it reads worse
     least_word_count: int = 5
     attribute_words: int = 1000
     doubtful_share: float = 0.1  # of dev captions, flagged low_confidence

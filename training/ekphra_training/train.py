@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import torch
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from ekphra.files import digest
 from ekphra.model import CONFIG, Model
@@ -69,7 +70,10 @@ def train(
     identity = digest(identity, recipe.model)  # its thresholds and counts shape the evidence
     evidence = Evidence(attributes, imageless, runtime, checkpoints / f"evidence-{identity}.pt")
     phase("captions", CaptionObjective(heads, evidence, dev), recipe.captions)
+    before = parameters_to_vector(heads.decoder.parameters()).detach()
     phase("self-critical", SelfCriticalObjective(heads, evidence, dev), recipe.self_critical)
+    after = parameters_to_vector(heads.decoder.parameters()).detach()
+    vector_to_parameters(before.lerp(after, recipe.self_critical_share), heads.decoder.parameters())
 
     confidences = [result.confidence for result in caption_corpus(heads, dev, attributes.device)]
     doubtful = round(float(np.quantile(confidences, recipe.doubtful_share)), 2)
