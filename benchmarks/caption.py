@@ -60,8 +60,8 @@ def stage_times(photos: list[Path]) -> dict[str, float]:
 
 @click.command(help=__doc__)
 @folder_argument
-@click.option("--images", default=500, show_default=True, help="How many a timed run captions.")
-@click.option("--rounds", default=2, show_default=True, help="Timed runs, each between two of BLIP-base.")
+@click.option("--images", default=400, show_default=True, help="How many a timed run captions.")
+@click.option("--rounds", default=1, show_default=True, help="Timed runs, each between two of BLIP-base.")
 def main(folder: Path, images: int, rounds: int) -> None:
     photos = full_size(folder)
     one = ("caption", photos[0], "--device", "cpu")

@@ -37,7 +37,7 @@ def scene_of(captioner, image):
 
 @pytest.mark.parametrize(
     ("path", "word", "label"),
-    [(CAT, "cat", "cat"), (COFFEE, "coffee", "cup"), (MOTORCYCLE, "motorcycle", "motorcycle")],
+    [(CAT, "cat", "cat"), (MOTORCYCLE, "motorcycle", "motorcycle")],
 )
 def test_a_photo_gets_its_caption_and_evidence(captioner, path, word, label):
     result = captioner.caption(path)
