@@ -15,7 +15,7 @@ from kafka import KafkaProducer
 
 from benchmarks.photos import folder_argument
 from ekphra_services.engine import STAGE_NAMES
-from ekphra_services.kafka.admin import REQUESTS, Admin
+from ekphra_services.kafka.admin import REQUESTS, ensure_topics
 from ekphra_services.kafka.front import read_results
 from ekphra_services.kafka.reader import Reader
 from ekphra_services.kafka.settings import Cluster, Route
@@ -30,8 +30,7 @@ class Run:
         self._stack, self._scratch = stack, Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self._broker = stack.enter_context(Broker(self._scratch, free_port()))
         route = Route(Cluster(self._broker.address))
-        with closing(Admin(route.cluster)) as admin:
-            admin.ensure({route.requests: REQUESTS | {"max.message.bytes": str(2**27)}, route.results: {}})
+        ensure_topics(route.cluster, {route.requests: REQUESTS | {"max.message.bytes": str(2**27)}, route.results: {}})
         self.expected = _send(route, photos, count)
         self.results: dict[str, list] = defaultdict(list)
         self._reader = stack.enter_context(closing(Reader(route.cluster, route.results, {})))

@@ -25,7 +25,7 @@ from ekphra import Request
 from ekphra_services.client import Client
 from ekphra_services.engine import STAGE_NAMES
 from ekphra_services.kafka import records
-from ekphra_services.kafka.admin import DEAD_LETTERS, REQUESTS, Admin
+from ekphra_services.kafka.admin import DEAD_LETTERS, REQUESTS, ensure_topics
 from ekphra_services.kafka.reader import Reader
 from ekphra_services.kafka.settings import Cluster, Route
 from scripts.broker import Broker, free_port
@@ -67,8 +67,7 @@ class Stream:
         self.create({self.route.requests: REQUESTS, self.route.results: {}, self.route.dead_letters: DEAD_LETTERS})
 
     def create(self, topics):
-        with closing(Admin(self.cluster)) as admin:
-            admin.ensure(topics)
+        ensure_topics(self.cluster, topics)
 
     def serve(self, *options, **keywords):
         return self._serve(*self.options, "--session-timeout", 6, *options, **keywords)

@@ -63,15 +63,14 @@ def submit(paths: tuple[str, ...], spill: str | None, model: str, **options: Any
 @click.option("--json", is_flag=True, expose_value=False, help="One JSON object a line, which is the default.")
 def results(follow: bool, count: int | None, **options: Any) -> None:
     """Print the results topic from its start, as JSON Lines."""
-    from ekphra_services.kafka.admin import RESULTS, Admin
+    from ekphra_services.kafka.admin import RESULTS, ensure_topics
     from ekphra_services.kafka.front import read_results
     from ekphra_services.kafka.reader import Reader
 
     waiting = follow or bool(count)
     with connected(options) as route:
         if waiting:  # no worker need have started yet
-            with closing(Admin(route.cluster)) as admin:
-                admin.ensure({route.results: RESULTS})
+            ensure_topics(route.cluster, {route.results: RESULTS})
         with closing(Reader(route.cluster, route.results, {})) as reader:
             for result, _ in islice(read_results(reader.records(waiting)), count):
                 click.echo(result.to_json().encode())

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 
 from kafka import KafkaAdminClient, OffsetAndMetadata, OffsetSpec, TopicPartition
 from kafka.errors import NoError, TopicAlreadyExistsError, UnknownTopicOrPartitionError
@@ -73,3 +74,9 @@ class Admin:
     def delete_finished(self, group: str, topic: str) -> None:
         if done := {one: offset for one, offset in self.committed(group).items() if one.topic == topic}:
             self._client.delete_records(done)
+
+
+def ensure_topics(cluster: Cluster, topics: Mapping[str, Mapping[str, str]]) -> None:
+    """For a caller that needs the cluster's administration for nothing else."""
+    with closing(Admin(cluster)) as admin:
+        admin.ensure(topics)

@@ -83,17 +83,15 @@ class Front:
                 self._prepared = True
 
     def _ensure_topics(self) -> None:
-        with contextlib.closing(admin.Admin(self._route.cluster)) as cluster:
-            cluster.ensure({self._route.requests: admin.REQUESTS, self._route.results: admin.RESULTS})
+        route = self._route
+        admin.ensure_topics(route.cluster, {route.requests: admin.REQUESTS, route.results: admin.RESULTS})
 
     def _open_results(self, places: dict[int, int]) -> Reader:
         self._ensure_topics()
         return Reader(self._route.cluster, self._route.results, places)
 
     async def _send(self, item: Request | Reference) -> None:
-        await self._publisher.send(
-            self._route.requests, records.request_record(item).with_headers(dict(trace_headers()))
-        )
+        await self._publisher.send(self._route.requests, records.request_record(item).with_headers(trace_headers()))
 
     def _shrink(self, item: Request | Reference) -> Request | Reference:
         if isinstance(item, Reference):

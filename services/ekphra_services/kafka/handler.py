@@ -49,7 +49,7 @@ class Handler:
         record, source = Record.of(consumed), records.place(consumed)
         with span(f"process {consumed.topic}", record.texts, SpanKind.CONSUMER):
             item, origin, output, passing = self._read(record, source)
-            request = record.with_headers(dict(trace_headers()))
+            request = record.with_headers(trace_headers())
             item = await _patiently(self.engine.fetch, item, Backoff("source", record=source))
             item = await _patiently(compute, item, Backoff("stage", record=source))
             if earlier:

@@ -1,5 +1,6 @@
 """What Ekphra's Kafka records hold."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,7 +39,7 @@ class Record:
     def is_protobuf(self) -> bool:
         return "protobuf" in self.texts.get(CONTENT_TYPE, "").lower()
 
-    def with_headers(self, changes: dict[str, str | None]) -> "Record":
+    def with_headers(self, changes: Mapping[str, str | None]) -> "Record":
         """None removes a header."""
         kept = [header for header in self.headers if header[0].lower() not in changes]
         return replace(self, headers=(*kept, *((name, text.encode()) for name, text in changes.items() if text)))
@@ -115,7 +116,7 @@ def read_result(record: Record) -> Result:
 
 def dead_letter(record: Record, failure: Failure, origin: str, source: str, replay_to: str) -> Record:
     notes = {ERROR: failure.code.value, MESSAGE: failure.message, ORIGIN: origin, SOURCE: source, REPLAY_TO: replay_to}
-    return record.with_headers(dict(notes))
+    return record.with_headers(notes)
 
 
 def by_reference(letter: Record) -> Record:
