@@ -39,7 +39,7 @@ def java(*arguments: str | Path) -> list[str | Path]:
 
 
 class Broker:
-    def __init__(self, folder: Path, port: int, listeners: tuple[str, ...] = (), **extra: str) -> None:
+    def __init__(self, folder: Path, port: int, listeners: tuple[str, ...] = (), /, **extra: str) -> None:
         self.address, self._folder = f"127.0.0.1:{port}", folder
         controller, public = f"127.0.0.1:{free_port()}", ",".join([f"PLAINTEXT://{self.address}", *listeners])
         settings = {

@@ -1,15 +1,17 @@
 """Real `ekphra serve` processes on loopback, for tests and benchmarks."""
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -39,13 +41,25 @@ def wait_for(condition: Callable[[], object], seconds: float = 180):
     return value
 
 
+def kill_tree(process: subprocess.Popen) -> None:
+    for child in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else ():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            child.kill()
+    process.kill()
+    process.wait()
+
+
 class Server:
-    def __init__(self, *options: object, env: dict[str, str] | None = None, prelude: str = "") -> None:
-        """`prelude` is Python to run in the process first, which is how a fault is planted."""
-        script = f"{prelude}\nfrom ekphra_services.cli import main\nmain()"
-        ports = ["--port", "0", "--http-port", "0"]
-        self._command = [sys.executable, "-c", script, "serve", "--device", "cpu", *ports, *map(str, options)]
-        self._env = os.environ | (env or {})
+    def __init__(
+        self, *options: object, env: dict[str, str] | None = None, prelude: str = "", under: Sequence = ()
+    ) -> None:
+        """`prelude` is Python for the process and its Ray replicas to run first, which is how a fault is planted."""
+        self._site = tempfile.TemporaryDirectory()
+        wanted = "import sys\nif {'serve', '--worker-launch-time-ms'} & {one.split('=')[0] for one in sys.orig_argv}:"
+        Path(self._site.name, "sitecustomize.py").write_text(f"{wanted}\n    exec({prelude!r}, {{}})")
+        command = [sys.executable, "-m", "ekphra_services", "serve", "--device", "cpu", "--port", 0, "--http-port", 0]
+        self._command = list(map(str, [*under, *command, *options]))
+        self._env = os.environ | {"PYTHONPATH": self._site.name} | (env or {})
         self.start()
 
     def start(self) -> None:
@@ -54,8 +68,7 @@ class Server:
             self.process = subprocess.Popen(self._command, stderr=log, env=self._env)
 
     def log(self) -> str:
-        self._log.seek(0)
-        return self._log.read()
+        return Path(self._log.name).read_text()
 
     def _announced(self, field: str) -> str:
         wait_for(lambda: '"Serving"' in self.log() or self.process.poll() is not None)
@@ -78,8 +91,7 @@ class Server:
         return sum(one.value for one in samples if one.name == name and labels.items() <= one.labels.items())
 
     def kill(self) -> None:
-        self.process.kill()
-        self.process.wait()
+        kill_tree(self.process)
 
     def stop(self) -> int:
         self.process.terminate()

@@ -11,12 +11,13 @@ from types import SimpleNamespace
 import boto3
 import pytest
 import skimage.data
+import trustme
 from botocore.exceptions import BotoCoreError, ClientError
 from hypothesis import settings
 from PIL import Image
 
 import ekphra
-from scripts.broker import free_port
+from scripts.broker import Broker, free_port
 from scripts.processes import Server, wait_for
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -140,3 +141,28 @@ def s3(tmp_path_factory):
             yield SimpleNamespace(env=env, client=client, port=ports["s3.port"])
         finally:
             process.kill()
+
+
+@pytest.fixture(scope="module")
+def own_broker(tmp_path_factory):
+    """It also has a listener that wants TLS and a password."""
+    program("java"), program("mvn")
+    folder, authority, secure = tmp_path_factory.mktemp("kafka"), trustme.CA(), f"127.0.0.1:{free_port()}"
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    leaf = authority.issue_cert("127.0.0.1")
+    key = subprocess.check_output([program("openssl"), "pkey"], input=leaf.private_key_pem.bytes())  # as PKCS 8
+    (folder / "own.pem").write_bytes(key + leaf.cert_chain_pems[0].bytes())
+    settings = {
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": "own.pem",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": "org.apache.kafka.common.security.scram."
+        "ScramLoginModule required;",
+        "listener.name.sasl_ssl.plain.sasl.jaas.config": "org.apache.kafka.common.security.plain.PlainLoginModule "
+        'required user_worker="hunter2";',
+    }
+    broker = Broker(folder, free_port(), (f"SASL_SSL://{secure}",), **settings)
+    broker.secure, broker.ca = secure, folder / "ca.pem"
+    with broker:
+        yield broker

@@ -6,98 +6,23 @@ import shutil
 import signal
 import subprocess
 import threading
-import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
 
 import grpc
 import pytest
-import trustme
 import urllib3
-from kafka import KafkaProducer
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
-from conftest import CAT, COFFEE, encoded, photo, program, run
+from conftest import CAT, photo, program, run
 from ekphra import Request
 from ekphra_services.client import Client
 from ekphra_services.engine import STAGE_NAMES
 from ekphra_services.kafka import records
-from ekphra_services.kafka.admin import DEAD_LETTERS, REQUESTS, ensure_topics
-from ekphra_services.kafka.reader import Reader
-from ekphra_services.kafka.settings import Cluster, Route
-from scripts.broker import Broker, free_port
+from ekphra_services.kafka.settings import Route
 from scripts.processes import POISON, renamed_model, wait_for
-
-IMAGES = [encoded(photo(path).reduce(2), "JPEG") for path in (CAT, COFFEE)]
-
-
-@pytest.fixture(scope="module")
-def own_broker(tmp_path_factory):
-    """It also has a listener that wants TLS and a password."""
-    program("java"), program("mvn")
-    folder, authority, secure = tmp_path_factory.mktemp("kafka"), trustme.CA(), f"127.0.0.1:{free_port()}"
-    authority.cert_pem.write_to_path(folder / "ca.pem")
-    leaf = authority.issue_cert("127.0.0.1")
-    key = subprocess.check_output([program("openssl"), "pkey"], input=leaf.private_key_pem.bytes())  # as PKCS 8
-    (folder / "own.pem").write_bytes(key + leaf.cert_chain_pems[0].bytes())
-    settings = {
-        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
-        "ssl.keystore.type": "PEM",
-        "ssl.keystore.location": "own.pem",
-        "sasl.enabled.mechanisms": "PLAIN",
-        "listener.name.sasl_ssl.plain.sasl.jaas.config": "org.apache.kafka.common.security.plain.PlainLoginModule "
-        'required user_worker="hunter2";',
-    }
-    broker = Broker(folder, free_port(), (f"SASL_SSL://{secure}",), **settings)
-    broker.secure, broker.ca = secure, folder / "ca.pem"
-    with broker:
-        yield broker
-
-
-class Stream:
-    """One test's own topics."""
-
-    def __init__(self, address, serve):
-        self.cluster = Cluster(address, prefix=f"test-{uuid.uuid4().hex[:8]}", partitions=3)
-        self.route, self._serve = Route(self.cluster), serve
-        self.options = ["--kafka", address, "--topic-prefix", self.cluster.prefix, "--partitions", 3]
-        self.create({self.route.requests: REQUESTS, self.route.results: {}, self.route.dead_letters: DEAD_LETTERS})
-
-    def create(self, topics):
-        ensure_topics(self.cluster, topics)
-
-    def serve(self, *options, **keywords):
-        return self._serve(*self.options, "--session-timeout", 6, *options, **keywords)
-
-    def send(self, entries, topic=None, **options):
-        with closing(KafkaProducer(bootstrap_servers=self.cluster.servers, max_request_size=2**25)) as producer:
-            for key, value in entries:
-                producer.send(topic or self.route.requests, value, key and key.encode(), **options).get(60)
-
-    def send_photos(self, count, start=0):
-        self.send((str(number), IMAGES[number % 2]) for number in range(start, start + count))
-
-    def read(self, topic=None):
-        with closing(Reader(self.cluster, topic or self.route.results, {})) as reader:
-            return [records.Record.of(record) for record in reader.records(follow=False)]
-
-    def results(self, count, topic=None):
-        """Every result, once this many different ids have one."""
-        found, deadline = [], time.monotonic() + 240
-        with closing(Reader(self.cluster, topic or self.route.results, {})) as reader:
-            while len({result.id for result in found}) < count:
-                assert time.monotonic() < deadline, f"only {len(found)} results"
-                found += [records.read_result(records.Record.of(record)) for record in reader.poll()]
-        return found
-
-    def check_photos(self, count, captioner):
-        expected = [captioner.caption(image).to_dict() for image in IMAGES]
-        for result in self.results(count):
-            assert result.to_dict() == expected[int(result.id) % 2] | {"id": result.id}
-        assert self.read(self.route.dead_letters) == []
+from streams import IMAGES, Stream
 
 
 @pytest.fixture

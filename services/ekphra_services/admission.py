@@ -13,7 +13,7 @@ class Admission:
     """For use on the event loop only."""
 
     def __init__(self, limit: int) -> None:
-        self._limit, self._calls, self._bytes = limit, 0, 0
+        self.limit, self._calls, self._bytes = limit, 0, 0
         self._freed = asyncio.Event()
 
     @contextmanager
@@ -35,4 +35,4 @@ class Admission:
             await self._freed.wait()
 
     def _fits(self, size: int, share: float) -> bool:
-        return self._calls < share * self._limit and self._bytes + size <= share * MAX_HELD_BYTES
+        return self._calls < share * self.limit and self._bytes + size <= share * MAX_HELD_BYTES

@@ -20,8 +20,9 @@ from ekphra_services.wire import Reference
 
 STAGE_NAMES = tuple(stage.name for stage in STAGES)
 QUEUE_PER_SLOT = 16  # about a second of work on a CPU
+MAX_CRASHES = 3  # of the process that works on an item, before the item is given up
 
-Remote = Callable[[Request | Scene], Awaitable[Scene | Result]]
+Remote = Callable[[Request | Scene, Priority], Awaitable[Scene | Result]]
 
 
 class Engine:
@@ -41,11 +42,15 @@ class Engine:
         self.stages: dict[str, Stage[Any, Any]] = {
             one.name: one(model, runtime) for one in STAGES if one.name in hosted
         }
-        self.slots = threads * runtime.batch_size  # items worked on at once
-        self.admission = Admission(max_queue or max(64, QUEUE_PER_SLOT * self.slots))
-        self._remotes = remotes
+        self.admission, self._max_queue, self._remotes = Admission(0), max_queue, remotes
+        self.resize(threads * runtime.batch_size)
         self._batcher = Batcher(threads, runtime.batch_size)
         self._fetchers = ThreadPoolExecutor(FETCH_THREADS, "fetch")
+
+    def resize(self, slots: int) -> None:
+        """Say how many items are worked on at once, which sets how many may wait."""
+        self.slots = slots
+        self.admission.limit = self._max_queue or max(64, QUEUE_PER_SLOT * slots)
 
     async def fetch(self, item: Item | Reference) -> Item:
         if not isinstance(item, Reference):
@@ -63,7 +68,7 @@ class Engine:
                         stages = [self.stages[name] for name in part]
                         item = await asyncio.wrap_future(self._batcher.submit(item, stages, priority))
                     elif part[0] in self._remotes:
-                        item = await self._remotes[part[0]](item)
+                        item = await self._remotes[part[0]](item, priority)
                     else:
                         item = item.fail(
                             ErrorCode.UNAVAILABLE, f"this server has no {part[0]}: see --stages and --remote"

@@ -4,23 +4,31 @@ import asyncio
 import contextlib
 import logging
 import signal
-from collections.abc import Mapping, Sequence
+import socket
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import TYPE_CHECKING
 
+from ekphra.files import digest
 from ekphra.model import Model
-from ekphra_services.engine import STAGE_NAMES, Engine
+from ekphra_services.engine import STAGE_NAMES, Engine, Remote
 from ekphra_services.kafka.front import Front
 from ekphra_services.kafka.handler import Handler
 from ekphra_services.kafka.publisher import Publisher
 from ekphra_services.kafka.settings import Route
 from ekphra_services.kafka.worker import Worker
+from ekphra_services.ray.scaling import Settings
+from ekphra_services.ray.session import ray_session
 from ekphra_services.rpc.remote import RemoteStage
 from ekphra_services.rpc.server import GrpcServer
 from ekphra_services.security import Security
 from ekphra_services.sources import Sources
 from ekphra_services.web.app import build_app
 from ekphra_services.web.server import HttpServer
+
+if TYPE_CHECKING:
+    from ekphra_services.ray.gateway import Application
 
 log = logging.getLogger(__name__)
 
@@ -49,22 +57,52 @@ class ServeConfig:
     result_format: str
     max_lag: int
     session_timeout: int
+    ray: bool
+    ray_address: str | None
+    ray_app: str | None
+    ray_stage: Settings
 
 
-async def serve(config: ServeConfig) -> None:
+def serve(config: ServeConfig) -> None:
     config.security.check_server(config.host, config.insecure)
-    remotes = {name: RemoteStage(name, address, config.remote_security) for name, address in config.remote.items()}
-    sources = Sources([*config.allow_uri, *filter(None, [config.spill])])
     model = Model.load(config.model)
-    engine = Engine(model, config.stages, remotes, sources, config.device, config.threads, config.max_queue)
+    with _on_ray(config, model) if config.ray else contextlib.nullcontext() as application:
+        asyncio.run(_serve(config, model, application))
+
+
+@contextlib.contextmanager
+def _on_ray(config: ServeConfig, model: Model) -> Iterator["Application"]:
+    with ray_session(config.ray_address), contextlib.ExitStack() as owned:
+        from ekphra_services.ray.gateway import Application, deployed
+
+        for own in map(logging.getLogger, ("ray", "ray.serve")):  # so that their lines are JSON too
+            own.handlers, own.propagate = [], True
+            own.setLevel(logging.WARNING)
+        # A gateway that was killed takes its old application over when it starts again.
+        place = digest(socket.gethostname(), config.host, config.port)[:6]
+        name = config.ray_app or f"ekphra-{model.fingerprint}-{place}"
+        if not config.ray_app:
+            args = {"model": model.reference, "device": config.device, "stages": config.ray_stage}
+            owned.enter_context(deployed(name, args))
+        yield Application(name, model.id)
+
+
+async def _serve(config: ServeConfig, model: Model, application: "Application | None") -> None:
+    remotes: dict[str, Remote] = {**application.stages} if application else {}
+    remotes |= {name: RemoteStage(name, address, config.remote_security) for name, address in config.remote.items()}
+    sources = Sources([*config.allow_uri, *filter(None, [config.spill])])
+    hosted, device = ([], "cpu") if application else (config.stages, config.device)
+    engine = Engine(model, hosted, remotes, sources, device, config.threads, config.max_queue)
     with contextlib.ExitStack() as resources:
         resources.callback(engine.close)
+        if application:
+            resources.callback(asyncio.create_task(application.follow(engine)).cancel)
         front, workers = None, []
         if route := config.route:
             publisher = resources.enter_context(contextlib.closing(Publisher(route.cluster)))
             front = Front(route, publisher, config.spill, model.config.encoder)
-            for hosted, stages in groupby(STAGE_NAMES, config.stages.__contains__):
-                if hosted:
+            for own, stages in groupby(STAGE_NAMES, config.stages.__contains__):
+                if own:
                     handler = Handler(engine, list(stages), route, publisher, config.result_format == "protobuf")
                     workers.append(Worker(handler, config.max_lag, config.session_timeout))
         await _run(config, engine, front, workers)

@@ -24,6 +24,7 @@ KAFKA_OLDEST = Gauge(
 )
 KAFKA_PAUSED = Gauge("ekphra_kafka_paused", "1 while a worker waits for the next stage to catch up", ["group"])
 DEAD_LETTERS = Counter("ekphra_kafka_dead_letters", "Records set aside", ["code"])
+RAY_REPLICAS = Gauge("ekphra_ray_replicas", "Running Ray Serve replicas", ["stage"])
 WAITS = Counter("ekphra_waits", "Attempts that failed and will be made again", ["cause"])
 
 tracer = trace.get_tracer("ekphra")

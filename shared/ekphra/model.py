@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -23,10 +23,16 @@ class Model:
     config: ModelConfig
     vocabulary: Vocabulary
     weights: bytes
+    source: str = field(default="", compare=False)  # the name or folder that it was loaded from
 
     @classmethod
     def load(cls, name: str | Path = "default") -> "Model":
-        """Open a built-in model, a folder or a hub repository, tried in that order."""
+        """Open a built-in model, a folder or a hub repository, tried in that order. NAME@FINGERPRINT checks it too."""
+        if (pinned := re.fullmatch(r"(.+)@([0-9a-f]{12})", str(name))) and not Path(name).is_dir():
+            model = cls.load(pinned[1])
+            if model.fingerprint != pinned[2]:
+                raise ModelError(f"{pinned[1]} has the fingerprint {model.fingerprint}, not {pinned[2]}")
+            return model
         folder = _locate(name)
         try:
             stated = msgspec.json.decode((folder / CONFIG).read_bytes(), type=dict)
@@ -41,7 +47,7 @@ class Model:
             raise ModelError(f"{name} is not a whole Ekphra model: {error}") from error
         if trained_on != (named := encoder_id(config.encoder)):
             raise ModelError(f"{name} names the encoder {named}, but its weights were trained on {trained_on}")
-        return cls(config, vocabulary, weights)
+        return cls(config, vocabulary, weights, str(folder.resolve() if folder == Path(name) else name))
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -50,12 +56,18 @@ class Model:
                 partial.write_bytes(content)
 
     @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(b"".join(self._files().values())).hexdigest()[:12]
+
+    @property
     def id(self) -> str:
-        """The name and a fingerprint of the content, as results give it."""
-        fingerprint = hashlib.sha256()
-        for content in self._files().values():
-            fingerprint.update(content)
-        return f"{self.config.name}@{fingerprint.hexdigest()[:12]}"
+        """As results give it."""
+        return f"{self.config.name}@{self.fingerprint}"
+
+    @property
+    def reference(self) -> str:
+        """What makes another process load this very model."""
+        return f"{self.source}@{self.fingerprint}"
 
     def _files(self) -> dict[str, bytes]:
         return {

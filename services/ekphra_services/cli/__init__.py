@@ -9,6 +9,7 @@ import click
 
 from ekphra_services.cli.caption import caption
 from ekphra_services.cli.evaluate import evaluate
+from ekphra_services.cli.prepare import prepare
 from ekphra_services.cli.serve import serve
 from ekphra_services.cli.stream import replay, results, submit
 from ekphra_services.cli.train import train
@@ -17,7 +18,7 @@ FATAL, INTERRUPTED = 2, 130
 
 
 @click.group(
-    commands=[caption, serve, submit, results, replay, train, evaluate],
+    commands=[caption, prepare, serve, submit, results, replay, train, evaluate],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="ekphra")

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ekphra_services.cli.options import FILE, FOLDER, decoding_options, model_options, require_train_extra
+from ekphra_services.cli.options import FILE, FOLDER, decoding_options, model_options, require_extra
 
 
 @click.command("eval")
@@ -35,7 +35,7 @@ def evaluate(
         raise click.UsageError("give either --results or --images")
     if save and save.exists():
         raise click.BadParameter(f"{save} exists", param_hint="--save")
-    require_train_extra()
+    require_extra("train")
 
     from ekphra.captioner import Captioner
     from ekphra_training.average_precision import average_precision

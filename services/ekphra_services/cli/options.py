@@ -43,6 +43,11 @@ decoding_options = together(
 )
 
 
-def require_train_extra() -> None:
-    if not find_spec("pycocoevalcap"):
-        raise click.ClickException("this needs Ekphra's train extra: in a clone, run pip install '.[train]'")
+ray_address_option = click.option(
+    "--ray-address", help="Join this cluster from one of its nodes: auto, or HOST:PORT.  [default: start a local Ray]"
+)
+
+
+def require_extra(extra: str) -> None:
+    if not find_spec({"train": "pycocoevalcap", "ray": "ray"}[extra]):
+        raise click.ClickException(f"this needs Ekphra's {extra} extra: in a clone, run pip install '.[{extra}]'")

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ekphra_services.cli.kafka_options import FromEnvironment, cluster_options, spill_option, take_route, topic_options
-from ekphra_services.cli.options import FILE, model_options
+from ekphra_services.cli.options import FILE, model_options, ray_address_option, require_extra
 from ekphra_services.security import Security
 
 PORT, HTTP_PORT = 50051, 8080
@@ -42,7 +42,12 @@ COUNT, PORTS = click.IntRange(1), click.IntRange(0, 65535)
 @spill_option
 @click.option("--max-lag", type=COUNT, default=1000, help="Pause while the next stage is this many records behind.")
 @click.option("--session-timeout", type=click.IntRange(6), default=15, help="Seconds before a dead worker is replaced.")
+@click.option("--ray", is_flag=True, help="Run the stages as Ray Serve deployments, each autoscaled.")
+@ray_address_option
+@click.option("--ray-stage", multiple=True, metavar="STAGE:KEY=N,...", help="cpus, gpus, threads, min, max and idle.")
+@click.option("--ray-app", metavar="NAME", help="Call this running application, and deploy none.")
 def serve(
+    ray_stage: tuple[str, ...],
     stages: str,
     remote: tuple[str, ...],
     port: int | None,
@@ -58,10 +63,9 @@ def serve(
 
     Every option is also a variable: --http-port is EKPHRA_HTTP_PORT.
     """
-    import asyncio
-
     from ekphra_services import server
     from ekphra_services.engine import STAGE_NAMES
+    from ekphra_services.ray.scaling import parse_settings
     from ekphra_services.telemetry import start_telemetry
 
     remotes = {name: address for name, _, address in (entry.partition("=") for entry in remote)}
@@ -71,6 +75,14 @@ def serve(
     if named & remotes.keys() or not all(remotes.values()):
         raise click.UsageError("--remote takes STAGE=HOST:PORT, for a stage that isn't in --stages")
     hosted = [name for name in STAGE_NAMES if name in named]
+    if options["ray"]:
+        require_extra("ray")
+        if len(hosted) < len(STAGE_NAMES) or options["threads"]:
+            raise click.UsageError("--ray runs all four stages, so it takes no --stages, --remote or --threads")
+        if options["ray_app"] and (ray_stage or not options["ray_address"]):
+            raise click.UsageError("--ray-app needs --ray-address, and its own config takes the place of --ray-stage")
+    elif ray_stage or options["ray_app"] or options["ray_address"]:
+        raise click.UsageError("the --ray-* options need --ray")
     partial = hosted and len(hosted) + len(remotes) < len(STAGE_NAMES)
     shift = 1 + STAGE_NAMES.index(hosted[0]) if partial else 0  # so that the services can share a machine
     route = take_route(options)
@@ -82,7 +94,8 @@ def serve(
         security=Security(token, tls_cert, tls_key, tls_client_ca),
         remote_security=Security(token, tls_cert, tls_key, remote_ca) if remote_ca else Security(token),
         route=route,
+        ray_stage=parse_settings(ray_stage),
         **options,
     )
     start_telemetry("-".join(["ekphra", *hosted]) if partial else "ekphra")
-    asyncio.run(server.serve(config))
+    server.serve(config)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from ekphra_services.cli.options import FILE, FOLDER, device_option, require_train_extra
+from ekphra_services.cli.options import FILE, FOLDER, device_option, require_extra
 
 
 @click.command()
@@ -33,7 +33,7 @@ def train(
     device: str,
 ) -> None:
     """Train a model from scratch. Run the same command again to resume."""
-    require_train_extra()
+    require_extra("train")
 
     from tqdm.contrib.logging import logging_redirect_tqdm
 

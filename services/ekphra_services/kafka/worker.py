@@ -11,13 +11,13 @@ from ekphra.errors import ErrorCode
 from ekphra.items import Item, Request, Scene
 from ekphra_services.backoff import Backoff
 from ekphra_services.batcher import Priority
+from ekphra_services.engine import MAX_CRASHES
 from ekphra_services.kafka.consumer import Member
 from ekphra_services.kafka.handler import Handler
 from ekphra_services.kafka.progress import Progress
 from ekphra_services.kafka.watcher import Watcher
 from ekphra_services.telemetry import KAFKA_OLDEST
 
-MAX_CRASHES = 3
 STUCK_SECONDS = 120
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,6 @@ class Worker:
     def __init__(self, handler: Handler, max_lag: int, session_seconds: int) -> None:
         self._handler, self._session_seconds = handler, session_seconds
         self._watcher = Watcher(handler, max_lag)
-        self._window = max(32, 4 * handler.engine.slots)
         self._tasks: dict[asyncio.Task[None], Progress] = {}
         self._last_of_key: dict[tuple[Progress, bytes], asyncio.Task[None]] = {}
         self._computing: set[asyncio.Task[Item]] = set()
@@ -40,6 +39,10 @@ class Worker:
     def alive(self) -> bool:
         """Waiting for a broker is healthy. A loop that has stopped turning isn't."""
         return time.monotonic() - self._beat < STUCK_SECONDS
+
+    @property
+    def _window(self) -> int:
+        return max(32, 4 * self._handler.engine.slots)
 
     def stop(self) -> None:
         self._stopping.set()

@@ -10,6 +10,7 @@ from ekphra.errors import ErrorCode
 from ekphra.items import Request, Scene
 from ekphra.results import Result
 from ekphra_services import wire
+from ekphra_services.batcher import Priority
 from ekphra_services.rpc.contract import STAGE_METHODS, call_metadata, image_error, open_channel, stub
 from ekphra_services.security import Security
 from ekphra_services.telemetry import trace_headers
@@ -25,7 +26,7 @@ class RemoteStage:
         self._call = stub(open_channel(address, security, tls=False), STAGE_METHODS[name])
         self._request: Any = GetMessageClass(STAGE_METHODS[name].input_type)
 
-    async def __call__(self, item: Request | Scene) -> Scene | Result:
+    async def __call__(self, item: Request | Scene, priority: Priority) -> Scene | Result:
         message = wire.scene_to_proto(item) if isinstance(item, Scene) else wire.request_to_proto(item)
         metadata = call_metadata(self._security, **trace_headers())
         try:

@@ -14,6 +14,8 @@ from ekphra.model import Model
 GraphName = Literal["detector", "attributes", "decoder_start", "decoder_step"]
 GRAPH_NAMES: tuple[GraphName, ...] = get_args(GraphName)
 
+GPU_BATCH = 16
+
 # Takes NumPy arrays or earlier outputs. Outputs stay on the device until `Runtime.fetch`.
 Graph = Callable[..., Sequence[Any]]
 

@@ -8,13 +8,13 @@ import torch
 from ekphra.config import EncoderConfig
 from ekphra.model import Model
 from ekphra.networks.heads import Heads
-from ekphra.runtimes import Graph, GraphName
+from ekphra.runtimes import GPU_BATCH, Graph, GraphName
 
 
 class TorchRuntime:
     precision = "fp32"
 
-    def __init__(self, device: str, batch_size: int = 16) -> None:
+    def __init__(self, device: str, batch_size: int = GPU_BATCH) -> None:
         try:
             torch.zeros(1, device=device)
         except (RuntimeError, AssertionError, ImportError) as error:

@@ -1,0 +1,1 @@
+"""The stages as Ray Serve deployments, and how a process reaches Ray."""

@@ -1,0 +1,60 @@
+"""The Serve application: a deployment for each stage. It has no route, as only a gateway calls it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import ray
+from ray import serve
+
+from ekphra.items import Item
+from ekphra.model import Model
+from ekphra.runtimes import GPU_BATCH
+from ekphra_services.batcher import Priority
+from ekphra_services.engine import Engine
+from ekphra_services.ray.scaling import plan
+from ekphra_services.sources import Sources
+
+
+class Replica:
+    def __init__(self, model: str, stage: str, device: str, threads: int, *others: object) -> None:
+        """`others` are there only because Serve deploys what its first deployment is given."""
+        self._engine = Engine(Model.load(model), [stage], {}, Sources(), device, threads)
+
+    async def __call__(self, item: Item, priority: Priority) -> Item:
+        return await self._engine.run(item, list(self._engine.stages), priority)
+
+    async def describe(self) -> tuple[str, int]:
+        """The model's id, and how many items a replica works on at once."""
+        return self._engine.model.id, self._engine.slots
+
+
+def build(args: Mapping[str, Any]) -> serve.Application:
+    """A Serve config's `import_path`. Its `args` are `model`, `device` and `stages`, each optional."""
+    model, device = args.get("model", "default"), args.get("device", "auto")
+    resources = ray.cluster_resources() if ray.is_initialized() else {}
+    if device.startswith("cpu"):
+        resources.pop("GPU", None)
+    bound: list[serve.Application] = []
+    for stage, scaling in reversed(plan(args.get("stages", {}), resources).items()):
+        slots = scaling.workers * (GPU_BATCH if scaling.gpus else 1)
+        deployment = serve.deployment(Replica).options(
+            name=stage,
+            ray_actor_options={"num_cpus": scaling.cpus, "num_gpus": scaling.gpus},
+            # Items wait in the replica's own queue, where a call overtakes a backlog. Gateways bound their number.
+            max_ongoing_requests=128 + 20 * slots,
+            autoscaling_config={
+                "min_replicas": scaling.min,
+                "initial_replicas": max(scaling.min, 1),
+                "max_replicas": scaling.max,
+                "target_ongoing_requests": 2 * slots,
+                "metrics_interval_s": 2,
+                "look_back_period_s": 6,
+                "upscale_delay_s": 4,
+                "downscale_delay_s": scaling.idle,
+            },
+            health_check_period_s=2,  # a dead replica is replaced only once a check has failed
+            logging_config={"enable_access_log": False},
+        )
+        own_device = "cuda" if scaling.gpus else "cpu-fp32" if device == "cpu-fp32" else "cpu"
+        bound.append(deployment.bind(model, stage, own_device, scaling.workers, *(bound if stage == "encoder" else ())))
+    return bound[-1]

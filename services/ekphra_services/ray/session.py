@@ -1,0 +1,47 @@
+"""Joins a Ray cluster, or starts a private one that contacts nothing outside this machine."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ekphra.files import cache_folder
+
+NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9"}
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """The variables for a Ray on loopback, which keeps its token in `home`. Caches stay where they are."""
+    # Without this file Ray asks the clouds' metadata addresses where it runs, and no variable stops it.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return NO_REPORTS | {
+        "HOME": str(home),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # gives the node a loopback address, on Linux too
+        "GLOO_SOCKET_IFNAME": "lo0" if os.uname().sysname == "Darwin" else "lo",
+        "EKPHRA_CACHE": str(cache_folder()),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
+    }
+
+
+@contextmanager
+def ray_session(address: str | None, show_logs: bool = False) -> Iterator[None]:
+    """Enter it before anything imports Ray, which reads its variables once."""
+    with tempfile.TemporaryDirectory(prefix="ekphra-") as home:
+        own_home = str(Path.home())
+        os.environ.update(NO_REPORTS if address else private_environment(Path(home)))
+        os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # or a thread that outlives the session starts a Ray of its own
+
+        import ray
+
+        try:
+            ray.init(address or "local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=show_logs)
+        except (ConnectionError, ray.exceptions.RayError) as error:
+            raise OSError(f"Ray can't be reached at {address or 'this machine'}: {error}") from error
+        finally:
+            os.environ["HOME"] = own_home
+        try:
+            yield
+        finally:
+            ray.shutdown()
