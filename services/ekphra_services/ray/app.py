@@ -1,10 +1,12 @@
 """The Serve application: a deployment for each stage. It has no route, as only a gateway calls it."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Any
 
 import ray
 from ray import serve
+from ray.serve.config import AutoscalingContext
 
 from ekphra.items import Item
 from ekphra.model import Model
@@ -19,13 +21,27 @@ class Replica:
     def __init__(self, model: str, stage: str, device: str, threads: int, *others: object) -> None:
         """`others` are there only because Serve deploys what its first deployment is given."""
         self._engine = Engine(Model.load(model), [stage], {}, Sources(), device, threads)
+        self._stage, self._held = stage, 0
 
-    async def __call__(self, item: Item, priority: Priority) -> Item:
-        return await self._engine.run(item, list(self._engine.stages), priority)
+    async def __call__(self, items: list[Item], priority: Priority) -> list[Item]:
+        self._held += len(items)
+        try:
+            return await asyncio.gather(*(self._engine.run(item, [self._stage], priority) for item in items))
+        finally:
+            self._held -= len(items)
+
+    async def record_autoscaling_stats(self) -> dict[str, int]:
+        return {"items": self._held}
 
     async def describe(self) -> tuple[str, int]:
         """The model's id, and how many items a replica works on at once."""
         return self._engine.model.id, self._engine.slots
+
+
+def by_items(context: AutoscalingContext) -> tuple[float, dict[str, Any]]:
+    """The replicas wanted. Serve's own policy counts calls, and one of ours may hold many items."""
+    held = sum((context.aggregated_metrics or {}).get("items", {}).values())
+    return max(held, context.total_num_requests) / context.config.target_ongoing_requests, {}
 
 
 def build(args: Mapping[str, Any]) -> serve.Application:
@@ -47,6 +63,7 @@ def build(args: Mapping[str, Any]) -> serve.Application:
                 "initial_replicas": max(scaling.min, 1),
                 "max_replicas": scaling.max,
                 "target_ongoing_requests": 2 * slots,
+                "policy": {"policy_function": f"{__name__}:by_items"},
                 "metrics_interval_s": 2,
                 "look_back_period_s": 6,
                 "upscale_delay_s": 4,
