@@ -20,7 +20,7 @@ RUN uv pip install -c constraints.txt ".[all]"
 WORKDIR /opt/ekphra/models
 # Built-in names, hub ids, or folders in docker/models.
 ARG MODELS=default
-RUN ekphra prepare $MODELS
+RUN ekphra prepare $MODELS layout
 
 # With the graphs exported, a CPU needs neither torch nor the encoder's own weights.
 FROM source AS slim
@@ -32,6 +32,10 @@ RUN uv pip install -c constraints.txt --excludes export-only.txt ".[ray]"
 FROM whole AS whole-yolo
 WORKDIR /opt/ekphra/source
 RUN uv pip install -c constraints.txt ".[yolo]"
+WORKDIR /opt/ekphra/models
+# A weights file in docker/models.
+ARG YOLO=
+RUN ekphra prepare --detector "$YOLO" $MODELS
 
 FROM base AS runtime
 COPY --from=whole /opt/ekphra/cache /opt/ekphra/cache
@@ -48,7 +52,9 @@ CMD ["serve", "--host", "0.0.0.0"]
 # ultralytics is under the AGPL, so no other image has it.
 FROM runtime AS yolo
 COPY --from=whole /opt/ekphra/hub /opt/ekphra/hub
+COPY --from=whole-yolo /opt/ekphra/cache /opt/ekphra/cache
 COPY --from=whole-yolo /opt/ekphra/venv /opt/ekphra/venv
+ENV YOLO_CONFIG_DIR=/tmp
 
 # torch's wheels bring CUDA's libraries, so the host needs only a driver. This image also trains.
 FROM runtime AS cuda

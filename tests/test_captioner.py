@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from ekphra_training.coco import read_examples
 from PIL import Image, ImageSequence
 
 from conftest import ASTRONAUT, CAT, COFFEE, MOTORCYCLE, encoded, photo
@@ -21,7 +22,6 @@ from ekphra.stages import STAGES
 from ekphra.stages.decoder import scene_arrays
 from ekphra.vocabulary import split_words
 from ekphra_training.cider import Cider
-from ekphra_training.coco import read_examples
 
 
 def anonymous(result):

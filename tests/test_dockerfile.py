@@ -27,7 +27,8 @@ class Image:
 
 
 def link(source, target):
-    shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True, copy_function=os.link)
+    shutil.rmtree(target, ignore_errors=True)
+    shutil.copytree(source, target, symlinks=True, copy_function=os.link)
 
 
 class Builder:
@@ -67,7 +68,7 @@ class Builder:
             Path(rest).mkdir(exist_ok=True)
             image.folder = rest
         elif instruction == "RUN":
-            if rest.startswith("ekphra prepare"):
+            if rest.startswith("ekphra prepare $"):
                 shutil.copytree(
                     cache_folder("graphs"), self.root / "cache/graphs", ignore=shutil.ignore_patterns("tmp*")
                 )

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ekphra_training.coco import Example, read_examples
 
 from conftest import CAT, COFFEE, MOTORCYCLE, run
 from ekphra import Captioner, Request
 from ekphra.model import BUILT_IN
 from ekphra.results import Box, Object
 from ekphra_training import corpus
-from ekphra_training.coco import Example, read_examples
 from ekphra_training.imageless import find_imageless, stand_in
 from ekphra_training.selection import most_useful_first
 

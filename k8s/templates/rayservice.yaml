@@ -17,6 +17,7 @@ spec:
         import_path: ekphra_services.ray.app:build
         args:
           model: {{ print .Values.model.name "@" .Values.model.fingerprint | quote }}
+          detector: {{ toJson .Values.options.detector }}
           stages: {{ mustMergeOverwrite $stages $ray.stages | toJson }}
   rayClusterConfig:
     enableInTreeAutoscaling: true

@@ -6,16 +6,18 @@ import random
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import grpc
+import msgspec
 from PIL import Image
 
 from ekphra.errors import ImageError
 from ekphra.images import Source, check_length, read_file, square_png
 from ekphra.items import Request
+from ekphra.layouts import read_layout
 from ekphra.options import Decoding
 from ekphra.requests import as_request, as_requests
 from ekphra.results import Result
@@ -70,6 +72,11 @@ class AsyncClient:
         finally:
             for task in running:
                 task.cancel()
+
+    async def describe(self, layout: Any, **decoding: Any) -> Result:
+        objects, options = msgspec.to_builtins(read_layout(layout)), asdict(Decoding(**decoding))
+        response = await self._call("DescribeLayout", api.DescribeLayoutRequest(objects=objects, decoding=options))
+        return wire.result_from_proto(response.result)
 
     async def submit(self, image: Source | Request, **decoding: Any) -> str:
         """Queue an image on the server's Kafka, and return the id that its result will have."""
@@ -164,6 +171,9 @@ class Client:
 
     def caption_many(self, images: Source | Iterable[Source | Request], **decoding: Any) -> Iterator[Result]:
         return self._each(self._client.caption_many(images, **decoding))
+
+    def describe(self, layout: Any, **decoding: Any) -> Result:
+        return self._wait(self._client.describe(layout, **decoding))
 
     def submit(self, image: Source | Request, **decoding: Any) -> str:
         return self._wait(self._client.submit(image, **decoding))

@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import groupby
 from typing import Any
 
-from ekphra.errors import ErrorCode
-from ekphra.items import Item, Request, Scene
+from ekphra.errors import ErrorCode, ImageError, ModelError
+from ekphra.items import Item, Request, Scene, Ticket
+from ekphra.layouts import Describer
 from ekphra.model import Model
-from ekphra.results import Result
+from ekphra.results import Object, Result
 from ekphra.runtimes import default_threads, select_runtime
 from ekphra.stages import STAGES, Stage
 from ekphra_services.admission import Admission
@@ -35,6 +37,7 @@ class Engine:
         device: str = "auto",
         threads: int | None = None,
         max_queue: int | None = None,
+        layout_model: str = "layout",
     ) -> None:
         runtime = select_runtime(device)
         threads = threads or default_threads(runtime)
@@ -44,6 +47,7 @@ class Engine:
         }
         self.admission, self._max_queue, self._remotes = Admission(0), max_queue, remotes
         self.resize(threads * runtime.batch_size)
+        self._describer = cache(lambda: self._fetchers.submit(Describer, layout_model, device=runtime))
         self._batcher = Batcher(threads, runtime.batch_size)
         self._fetchers = ThreadPoolExecutor(FETCH_THREADS, "fetch")
 
@@ -79,6 +83,21 @@ class Engine:
         """The whole pipeline, for a call that already has its place."""
         with REQUEST_SECONDS.labels(transport).time():
             result = await self.run(await self.fetch(item), STAGE_NAMES, priority)
+        assert isinstance(result, Result)
+        return count(transport, result)
+
+    async def describer(self) -> Describer:
+        """The layout model is loaded when it is first wanted."""
+        try:
+            return await asyncio.shield(asyncio.wrap_future(self._describer()))
+        except ModelError as error:
+            self._describer.cache_clear()
+            raise ImageError(ErrorCode.UNAVAILABLE, str(error)) from error
+
+    async def describe(self, objects: Sequence[Object], ticket: Ticket, transport: str) -> Result:
+        describer = await self.describer()
+        scene = describer.scene(objects, ticket)
+        result = await asyncio.wrap_future(self._batcher.submit(scene, [describer.stage], Priority.CALL))
         assert isinstance(result, Result)
         return count(transport, result)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+from ekphra.config import BackEndConfig
 from ekphra.files import digest
 from ekphra.model import Model
 from ekphra_services.engine import STAGE_NAMES, Engine, Remote
@@ -38,6 +39,8 @@ class ServeConfig:
     """The options of `ekphra serve`, whose help describes each."""
 
     model: str
+    detector: str | None
+    layout_model: str
     device: str
     threads: int | None
     stages: Sequence[str]
@@ -65,7 +68,7 @@ class ServeConfig:
 
 def serve(config: ServeConfig) -> None:
     config.security.check_server(config.host, config.insecure)
-    model = Model.load(config.model)
+    model = Model.load(config.model, config.detector)
     with _on_ray(config, model) if config.ray else contextlib.nullcontext() as application:
         asyncio.run(_serve(config, model, application))
 
@@ -83,6 +86,8 @@ def _on_ray(config: ServeConfig, model: Model) -> Iterator["Application"]:
         name = config.ray_app or f"ekphra-{model.fingerprint}-{place}"
         if not config.ray_app:
             args = {"model": model.reference, "device": config.device, "stages": config.ray_stage}
+            if config.detector and isinstance(back_end := model.config.detector, BackEndConfig):
+                args["detector"] = back_end.name if back_end.kind == "yolo" else config.detector
             owned.enter_context(deployed(name, args))
         yield Application(name, model.id)
 
@@ -92,7 +97,7 @@ async def _serve(config: ServeConfig, model: Model, application: "Application | 
     remotes |= {name: RemoteStage(name, address, config.remote_security) for name, address in config.remote.items()}
     sources = Sources([*config.allow_uri, *filter(None, [config.spill])])
     hosted, device = ([], "cpu") if application else (config.stages, config.device)
-    engine = Engine(model, hosted, remotes, sources, device, config.threads, config.max_queue)
+    engine = Engine(model, hosted, remotes, sources, device, config.threads, config.max_queue, config.layout_model)
     with contextlib.ExitStack() as resources:
         resources.callback(engine.close)
         if application:
@@ -100,7 +105,7 @@ async def _serve(config: ServeConfig, model: Model, application: "Application | 
         front, workers = None, []
         if route := config.route:
             publisher = resources.enter_context(contextlib.closing(Publisher(route.cluster)))
-            front = Front(route, publisher, config.spill, model.config.encoder)
+            front = Front(route, publisher, config.spill, model.config.side)
             for own, stages in groupby(STAGE_NAMES, config.stages.__contains__):
                 if own:
                     handler = Handler(engine, list(stages), route, publisher, config.result_format == "protobuf")

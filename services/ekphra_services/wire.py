@@ -1,5 +1,6 @@
 """Between the library's items and protobuf messages."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 
 import msgspec
@@ -9,6 +10,7 @@ from google.protobuf.json_format import MessageToDict
 from ekphra.errors import ErrorCode
 from ekphra.features import Features
 from ekphra.items import Request, Scene, Ticket
+from ekphra.layouts import MAX_OBJECTS
 from ekphra.options import Decoding
 from ekphra.results import Attribute, Box, Object, Result
 from ekphra_services.v1 import caption_service_pb2, result_pb2, stage_services_pb2
@@ -67,15 +69,13 @@ def scene_to_proto(scene: Scene) -> stage_services_pb2.Scene:
         features={"values": scene.features.values.tobytes(), "scales": scene.features.scales.tolist()},
         objects=msgspec.to_builtins(scene.objects),
         attributes=msgspec.to_builtins(scene.attributes),
+        picture=scene.picture,
     )
 
 
 def scene_from_proto(message: stage_services_pb2.Scene) -> Scene | Result:
     ticket = Ticket(id=message.id, metadata=dict(message.metadata))
-    objects = tuple(
-        Object(one.label, one.score, Box(one.box.left, one.box.top, one.box.width, one.box.height))
-        for one in message.objects
-    )
+    objects = _objects(message.objects)
     attributes = tuple(Attribute(one.word, one.score) for one in message.attributes)
     try:
         scales = np.array(message.features.scales, np.float32)
@@ -88,7 +88,7 @@ def scene_from_proto(message: stage_services_pb2.Scene) -> Scene | Result:
         ticket = replace(ticket, decoding=_decoding(message.decoding))
     except ValueError as error:
         return ticket.fail(ErrorCode.INVALID_REQUEST, f"the scene is malformed: {error}")
-    return Scene(message.model, Features(values, scales), objects, attributes, **ticket.ticket())
+    return Scene(message.model, Features(values, scales), objects, attributes, message.picture, **ticket.ticket())
 
 
 def outcome_to_proto(item: Scene | Result) -> stage_services_pb2.Outcome:
@@ -99,6 +99,21 @@ def outcome_to_proto(item: Scene | Result) -> stage_services_pb2.Outcome:
 
 def outcome_from_proto(message: stage_services_pb2.Outcome) -> Scene | Result:
     return result_from_proto(message.result) if message.HasField("result") else scene_from_proto(message.scene)
+
+
+def layout_from_proto(message: caption_service_pb2.DescribeLayoutRequest) -> tuple[tuple[Object, ...], Ticket]:
+    """Raises `ImageError`."""
+    request = caption_service_pb2.CaptionRequest(id=message.id, metadata=message.metadata, decoding=message.decoding)
+    if isinstance(ticket := request_from_proto(request), Result):
+        ticket.checked()
+    assert isinstance(ticket, Ticket)
+    return _objects(message.objects[: MAX_OBJECTS + 1]), ticket
+
+
+def _objects(messages: Iterable[result_pb2.Object]) -> tuple[Object, ...]:
+    return tuple(
+        Object(one.label, one.score, Box(one.box.left, one.box.top, one.box.width, one.box.height)) for one in messages
+    )
 
 
 def _decoding(message: result_pb2.Decoding) -> Decoding:

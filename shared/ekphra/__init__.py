@@ -7,13 +7,32 @@ from ekphra.errors import ErrorCode, ImageError, ModelError
 
 if TYPE_CHECKING:
     from ekphra.captioner import Captioner
+    from ekphra.embedding import Embedder
     from ekphra.items import Request
+    from ekphra.layouts import Describer
     from ekphra.options import Decoding
     from ekphra.results import Result
 
-__all__ = ["Captioner", "Decoding", "ErrorCode", "ImageError", "ModelError", "Request", "Result"]
+__all__ = [
+    "Captioner",
+    "Decoding",
+    "Describer",
+    "Embedder",
+    "ErrorCode",
+    "ImageError",
+    "ModelError",
+    "Request",
+    "Result",
+]
 
-_HOMES = {"Captioner": "captioner", "Decoding": "options", "Request": "items", "Result": "results"}
+_HOMES = {
+    "Captioner": "captioner",
+    "Decoding": "options",
+    "Describer": "layouts",
+    "Embedder": "embedding",
+    "Request": "items",
+    "Result": "results",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -22,10 +22,17 @@ from ekphra.stages import STAGES
 class Captioner:
     """Loads a model once. It is safe to share between threads."""
 
-    def __init__(self, model: str | Path | Model = "default", *, device: str = "auto", threads: int | None = None):
+    def __init__(
+        self,
+        model: str | Path | Model = "default",
+        *,
+        detector: str | None = None,
+        device: str = "auto",
+        threads: int | None = None,
+    ) -> None:
         if threads is not None and threads < 1:
             raise ValueError("threads must be at least 1")
-        self.model = model if isinstance(model, Model) else Model.load(model)
+        self.model = model if isinstance(model, Model) else Model.load(model, detector)
         self.runtime = select_runtime(device)
         self.stages = [stage(self.model, self.runtime) for stage in STAGES]
         self.threads = threads or default_threads(self.runtime)
@@ -54,6 +61,6 @@ class Captioner:
         if not isinstance(request.image, Image.Image):
             return request
         try:
-            return replace(request, image=Image.fromarray(read_pixels(request.image, self.model.config.encoder.side)))
+            return replace(request, image=Image.fromarray(read_pixels(request.image, self.model.config.side)))
         except ImageError as error:
             return request.fail(error.code, error.message)

@@ -1,8 +1,14 @@
-"""The shapes of a model's four networks, as its `config.json` records them."""
+"""The shapes of a model's networks, as its `config.json` records them.
+
+A fingerprint covers the whole config, so a released class gains no field: a new shape is a new `kind`.
+"""
 
 from dataclasses import dataclass
+from typing import Any, Literal, get_args, get_type_hints
 
-FORMAT = 1
+import msgspec
+
+FORMATS = (1, 2)  # 2 adds the kinds, absent networks, and encoders other than SigLIP
 
 
 @dataclass(frozen=True)
@@ -14,6 +20,10 @@ class EncoderConfig:
     width: int = 768
 
 
+RESNET = EncoderConfig("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef", 256, 8, 2048)
+NO_ENCODER = EncoderConfig("", "", grid=0, width=1)
+
+
 @dataclass(frozen=True)
 class DetectorConfig:
     width: int = 192
@@ -23,9 +33,30 @@ class DetectorConfig:
 
 
 @dataclass(frozen=True)
+class BackEndConfig:
+    """Another project's detector, which reads pixels."""
+
+    kind: Literal["hub", "yolo"]
+    name: str  # a hub id, or a weights file
+    revision: str  # the hub's, or a digest of the file
+    threshold: float
+    side: int = 640
+
+
+@dataclass(frozen=True)
 class AttributesConfig:
     width: int = 256
     count: int = 10  # words reported for each image
+
+
+@dataclass(frozen=True)
+class SourcesConfig(AttributesConfig):
+    """Semantic Attention's sources of attributes. The scores of several are averaged."""
+
+    kind: Literal["sources"] = "sources"
+    sources: tuple[Literal["knn", "rk", "fcn"], ...] = ("fcn",)
+    memory: int = 3000  # images that each fold of k-NN keeps
+    neighbours: int = 12
 
 
 @dataclass(frozen=True)
@@ -40,10 +71,70 @@ class DecoderConfig:
 
 
 @dataclass(frozen=True)
+class LstmConfig:
+    """Show and Tell as it stands; OBJ2TEXT with a `layout`; Semantic Attention with a `fusion`."""
+
+    kind: Literal["lstm"] = "lstm"
+    width: int = 512
+    embedding: int = 512
+    image: bool = True
+    layout: Literal["none", "labels", "counts", "boxes"] = "none"  # each tells more than the one before
+    fusion: Literal["none", "att", "att-input", "att-output", "max", "con"] = "none"
+    members: int = 1  # of an ensemble
+    dropout: float = 0.5
+    objects: int = 20
+    max_words: int = 20
+    low_confidence: float = 0.0
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     name: str
-    format: int = FORMAT
+    format: int = 1
     encoder: EncoderConfig = EncoderConfig()
-    detector: DetectorConfig = DetectorConfig()
-    attributes: AttributesConfig = AttributesConfig()
-    decoder: DecoderConfig = DecoderConfig()
+    detector: DetectorConfig | BackEndConfig | None = DetectorConfig()
+    attributes: AttributesConfig | SourcesConfig | None = AttributesConfig()
+    decoder: DecoderConfig | LstmConfig = DecoderConfig()
+
+    @property
+    def side(self) -> int:
+        """Images are reduced to a square of this side, and nothing else of them matters."""
+        return self.detector.side if isinstance(self.detector, BackEndConfig) else self.encoder.side
+
+    @property
+    def needs_layout(self) -> bool:
+        """Whether the caller supplies the boxes."""
+        return self.encoder == NO_ENCODER and not self.detector
+
+
+@dataclass(frozen=True)
+class EmbeddingConfig:
+    """A joint embedding of images and descriptions."""
+
+    name: str
+    format: int = 2
+    kind: Literal["embedding"] = "embedding"
+    encoder: EncoderConfig = RESNET
+    unit: Literal["word", "char"] = "word"
+    text: Literal["bow", "cnn", "lstm", "cnn-rnn"] = "cnn-rnn"
+    width: int = 256
+    size: int = 1024
+    dropout: float = 0.5
+
+
+def read_config(stated: dict[str, Any]) -> ModelConfig | EmbeddingConfig:
+    if "kind" in stated:
+        return msgspec.convert(stated, EmbeddingConfig)
+    parts: dict[str, Any] = {}
+    for part in stated.keys() & {"detector", "attributes", "decoder"}:
+        plain, other = get_args(get_type_hints(ModelConfig)[part])[:2]
+        content = msgspec.convert(stated[part], dict if part == "decoder" else dict | None)
+        parts[part] = None if content is None else msgspec.convert(content, other if "kind" in content else plain)
+    common = msgspec.convert(stated, _Common)
+    return ModelConfig(common.name, common.format, common.encoder, **parts)
+
+
+class _Common(msgspec.Struct):
+    name: str
+    format: int
+    encoder: EncoderConfig = EncoderConfig()

@@ -28,6 +28,12 @@ class Features:
         """Average each 2x2 cells, which is all the detail that the stages after the detector use."""
         tokens = self.tokens()
         half = math.isqrt(len(tokens) - 1) // 2
-        rows = tokens[1:].reshape(half, 2, half, 2, -1)
+        rows = tokens[1:].reshape(half, 2, half, 2, tokens.shape[1])
         cells = (rows[:, 0, :, 0] + rows[:, 0, :, 1] + rows[:, 1, :, 0] + rows[:, 1, :, 1]) / np.float32(4)
-        return Features.round(np.concatenate([tokens[:1], cells.reshape(half * half, -1)]))
+        return Features.round(np.concatenate([tokens[:1], cells.reshape(half * half, tokens.shape[1])]))
+
+    def pooled(self) -> "Features":
+        return Features(self.values[:1], self.scales[:1])
+
+
+NO_FEATURES = Features.round(np.zeros((1, 1), np.float32))  # what a model with no encoder passes on

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pi_heif
@@ -106,8 +106,12 @@ def read_stream(stream: BinaryIO) -> bytes:
 
 def square_png(source: Source, side: int) -> bytes:
     """A small file that gives the very pixels that `source` does."""
+    return save_pixels(read_pixels(source, side), "PNG", compress_level=1)
+
+
+def save_pixels(pixels: Pixels, form: str, **options: Any) -> bytes:
     file = io.BytesIO()
-    Image.fromarray(read_pixels(source, side)).save(file, "PNG", compress_level=1)
+    Image.fromarray(pixels).save(file, form, **options)
     return file.getvalue()
 
 

@@ -52,6 +52,7 @@ class Scene(Ticket):
     features: Features
     objects: tuple[Object, ...] = ()
     attributes: tuple[Attribute, ...] = ()
+    picture: bytes = b""  # a JPEG, on its way to a detector that reads pixels
 
 
 Item = Request | Scene | Result

@@ -2,14 +2,14 @@
 
 import hashlib
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import msgspec
 import safetensors
 
-from ekphra.config import FORMAT, EncoderConfig, ModelConfig
+from ekphra.config import FORMATS, BackEndConfig, EmbeddingConfig, EncoderConfig, ModelConfig, read_config
 from ekphra.errors import ModelError
 from ekphra.files import replacing
 from ekphra.vocabulary import Vocabulary
@@ -19,35 +19,13 @@ CONFIG, VOCABULARY, WEIGHTS = "config.json", "vocabulary.json", "weights.safeten
 
 
 @dataclass(frozen=True, repr=False)
-class Model:
-    config: ModelConfig
+class Stored:
+    """What captioning models and joint embeddings share."""
+
+    config: ModelConfig | EmbeddingConfig
     vocabulary: Vocabulary
     weights: bytes
     source: str = field(default="", compare=False)  # the name or folder that it was loaded from
-
-    @classmethod
-    def load(cls, name: str | Path = "default") -> "Model":
-        """Open a built-in model, a folder or a hub repository, tried in that order. NAME@FINGERPRINT checks it too."""
-        if (pinned := re.fullmatch(r"(.+)@([0-9a-f]{12})", str(name))) and not Path(name).is_dir():
-            model = cls.load(pinned[1])
-            if model.fingerprint != pinned[2]:
-                raise ModelError(f"{pinned[1]} has the fingerprint {model.fingerprint}, not {pinned[2]}")
-            return model
-        folder = _locate(name)
-        try:
-            stated = msgspec.json.decode((folder / CONFIG).read_bytes(), type=dict)
-            if stated.get("format") != FORMAT:
-                raise ModelError(f"{name} has format {stated.get('format')}, and this release reads format {FORMAT}")
-            config = msgspec.convert(stated, ModelConfig)
-            vocabulary = msgspec.json.decode((folder / VOCABULARY).read_bytes(), type=Vocabulary)
-            weights = (folder / WEIGHTS).read_bytes()
-            with safetensors.safe_open(folder / WEIGHTS, "numpy") as file:
-                trained_on = (file.metadata() or {}).get("encoder")
-        except (OSError, msgspec.DecodeError, safetensors.SafetensorError) as error:
-            raise ModelError(f"{name} is not a whole Ekphra model: {error}") from error
-        if trained_on != (named := encoder_id(config.encoder)):
-            raise ModelError(f"{name} names the encoder {named}, but its weights were trained on {trained_on}")
-        return cls(config, vocabulary, weights, str(folder.resolve() if folder == Path(name) else name))
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -77,8 +55,67 @@ class Model:
         }
 
 
+class Model(Stored):
+    config: ModelConfig
+
+    @classmethod
+    def load(cls, name: str | Path = "default", detector: str | None = None) -> "Model":
+        """`detector` takes the place of the model's own: a hub id, or a YOLO weights file."""
+        if not isinstance(model := open_model(name, detector), Model):
+            raise ModelError(f"{name} is a joint embedding, which writes no captions: see classify and retrieve")
+        return model
+
+
+class EmbeddingModel(Stored):
+    config: EmbeddingConfig
+
+
+def open_model(name: str | Path, detector: str | None = None) -> Model | EmbeddingModel:
+    """A built-in model, a folder or a hub repository, tried in that order. NAME@FINGERPRINT checks it too."""
+    if (pinned := re.fullmatch(r"(.+)@([0-9a-f]{12})", str(name))) and not Path(name).is_dir():
+        model = open_model(pinned[1], detector)
+        if model.fingerprint != pinned[2]:
+            raise ModelError(f"{pinned[1]} has the fingerprint {model.fingerprint}, not {pinned[2]}")
+        return model
+    folder = _locate(name)
+    try:
+        stated = msgspec.json.decode((folder / CONFIG).read_bytes(), type=dict)
+        if stated.get("format") not in FORMATS:
+            raise ModelError(f"{name} has format {stated.get('format')}, and this release reads up to {FORMATS[-1]}")
+        config = read_config(stated)
+        vocabulary = msgspec.json.decode((folder / VOCABULARY).read_bytes(), type=Vocabulary)
+        weights = (folder / WEIGHTS).read_bytes()
+        with safetensors.safe_open(folder / WEIGHTS, "numpy") as file:
+            trained_on = (file.metadata() or {}).get("encoder")
+    except (OSError, msgspec.DecodeError, safetensors.SafetensorError) as error:
+        raise ModelError(f"{name} is not a whole Ekphra model: {error}") from error
+    if trained_on != (named := encoder_id(config.encoder)):
+        raise ModelError(f"{name} names the encoder {named}, but its weights were trained on {trained_on}")
+    source = str(folder.resolve() if folder == Path(name) else name)
+    if isinstance(config, EmbeddingConfig):
+        return EmbeddingModel(config, vocabulary, weights, source)
+    return Model(with_detector(config, detector), vocabulary, weights, source)
+
+
+def with_detector(config: ModelConfig, name: str | None) -> ModelConfig:
+    if not name:
+        return config
+    if Path(name).is_file():
+        revision = hashlib.sha256(Path(name).read_bytes()).hexdigest()[:16]
+        return replace(config, format=2, detector=BackEndConfig("yolo", str(Path(name).resolve()), revision, 0.25))
+    repository, _, revision = name.partition("@")
+    if name.endswith(".pt") or not _is_hub_id(repository):
+        raise ModelError(f"the detector {name} is neither a YOLO weights file nor a hub id")
+    return replace(config, format=2, detector=BackEndConfig("hub", repository, revision or "main", 0.7))
+
+
 def encoder_id(config: EncoderConfig) -> str:
     return f"{config.name}@{config.revision}"
+
+
+def _is_hub_id(name: str) -> bool:
+    """So that a mistyped path isn't sent to the hub."""
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not Path(name).parent.is_dir()
 
 
 def _locate(name: str | Path) -> Path:
@@ -88,8 +125,7 @@ def _locate(name: str | Path) -> Path:
     if Path(name).is_dir():
         return Path(name)
     unknown = f"{name} is not a built-in model ({', '.join(built_in)}), a folder or a hub repository"
-    # A mistyped folder name isn't sent to the hub.
-    if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) or Path(name).parent.is_dir():
+    if not (isinstance(name, str) and _is_hub_id(name)):
         raise ModelError(unknown)
 
     from huggingface_hub import snapshot_download

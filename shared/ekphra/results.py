@@ -1,6 +1,6 @@
 """What Ekphra says about an image. Every interface gives the same JSON form."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +21,11 @@ class Box:
     top: float
     width: float
     height: float
+
+    @classmethod
+    def from_corners(cls, corners: Sequence[float]) -> "Box":
+        left, top, right, bottom = (round(value, DIGITS) for value in corners)
+        return cls(left, top, round(right - left, DIGITS), round(bottom - top, DIGITS))
 
 
 @dataclass(frozen=True)

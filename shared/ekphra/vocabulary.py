@@ -13,21 +13,22 @@ FUNCTION_WORDS = frozenset(
     """a an the some its his her their it's of with and or but in on at to for from by into onto near next as while
     that which who is are has have very""".split()  # noqa: SIM905
 )
+WORD = re.compile(r"[^\W_]+(?:[-'][^\W_]+)*")
 
 
 def split_words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+(?:[-'][^\W_]+)*", text.lower())
+    return WORD.findall(text.lower())
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    words: tuple[str, ...]
+    words: tuple[str, ...]  # as they are printed; they are looked up in lower case
     labels: tuple[str, ...]  # what the detector names
     attributes: tuple[str, ...]  # the words that the attribute predictor scores
 
     @cached_property
     def word_ids(self) -> dict[str, int]:
-        return {word: index for index, word in enumerate(self.words)}
+        return {word.lower(): index for index, word in enumerate(self.words)}
 
     @cached_property
     def label_ids(self) -> dict[str, int]:

@@ -1,1 +1,1 @@
-"""Data sets, the feature cache, objectives, the training loop and evaluation."""
+"""Data sets, the feature cache, objectives, the training loop, Ray Train and evaluation."""

@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ekphra.results import Object
-from ekphra_training.coco import Example
+from ekphra_training.datasets import Example
 
 SMALLEST_AREA = {"AP50": 0.0, "AP50-large": 0.05}  # as a share of the picture
 

@@ -27,7 +27,12 @@ class FeatureCache:
         self._record = np.dtype([("key", "S32"), ("scales", "<f4", tokens), ("values", "i1", (tokens, encoder.width))])
         self._folder = cache_folder("features", digest(FORMAT, encoder, precision))
         self._index: dict[bytes, tuple[np.ndarray, int]] = {}
-        for path in sorted(self._folder.glob("*.npy")):
+        self._opened: set[Path] = set()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take in what other processes have written."""
+        for path in sorted(set(self._folder.glob("*.npy")) - self._opened):
             self._open(path)
 
     def __contains__(self, key: bytes) -> bool:
@@ -45,5 +50,6 @@ class FeatureCache:
         self._open(path)
 
     def _open(self, path: Path) -> None:
+        self._opened.add(path)
         shard = np.asarray(np.load(path, mmap_mode="r"))
         self._index.update((key, (shard, row)) for row, key in enumerate(shard["key"].tolist()))

@@ -1,38 +1,38 @@
 """Examples joined with their cached features."""
 
-import logging
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
-from ekphra.config import EncoderConfig
-from ekphra.errors import ImageError
-from ekphra.features import Features
-from ekphra.images import read_file, read_pixels
+from ekphra.config import NO_ENCODER, EncoderConfig
+from ekphra.errors import ErrorCode, ImageError
+from ekphra.features import NO_FEATURES, Features
+from ekphra.images import Pixels, read_file, read_pixels
 from ekphra.parallel import batches, map_batches
-from ekphra.runtimes import Runtime, usable_cores
+from ekphra.runtimes import Runtime, default_threads
 from ekphra.stages.encoder import encode
+from ekphra_training import workers
 from ekphra_training.cache import SHARD_SIZE, FeatureCache, content_key
-from ekphra_training.coco import Example
-
-log = logging.getLogger(__name__)
+from ekphra_training.datasets.example import Example, left_out
+from ekphra_training.progress import track
 
 
 @dataclass(frozen=True)
 class Corpus:
     examples: Sequence[Example]
     keys: Sequence[bytes]
-    cache: FeatureCache
+    cache: FeatureCache | None  # None for a model with no encoder
 
     def __len__(self) -> int:
         return len(self.examples)
 
     def features(self, index: int) -> Features:
-        return self.cache[self.keys[index]]
+        return self.cache[self.keys[index]] if self.cache else NO_FEATURES
 
     def spread(self, most: int = 512) -> list[Features]:
         """The features of images from all over the corpus, for statistics."""
@@ -47,39 +47,62 @@ def stack_tokens(features: Iterable[Features], device: torch.device) -> torch.Te
     return tokens.mul_(torch.as_tensor(np.stack(scales), device=device, dtype=dtype)[..., None])
 
 
-def extract(examples: Sequence[Example], encoder: EncoderConfig, runtime: Runtime, limit: int | None = None) -> Corpus:
+def extract(
+    examples: Sequence[Example], encoder: EncoderConfig, runtime: Runtime, limit: int | None = None, view: int = 0
+) -> Corpus:
     """Encode, as serving would, the images that the cache lacks. Unusable images are reported and left out.
 
-    With a `limit`, only the first so many files that exist are taken.
+    With a `limit`, only the first so many files that exist are taken. A `view` other than 0 is a crop.
     """
-    cache = FeatureCache(encoder, runtime.precision)
-    keys: dict[int, bytes] = {}
-    problems = defaultdict(list)
-    for index, example in enumerate(tqdm(examples, "Checking the cache", leave=False, disable=None)):
-        if len(keys) == limit:
-            break
-        try:
-            keys[index] = content_key(read_file(example.path))
-        except ImageError as error:
-            problems[error.code].append(example.path)
+    if encoder == NO_ENCODER:
+        return Corpus(examples[:limit], [b"0"] * len(examples[:limit]), None)
+    if limit and (
+        beyond := list(islice((n for n, one in enumerate(examples) if one.path.is_file()), limit - 1, limit))
+    ):
+        examples = examples[: beyond[0] + 1]
 
-    if missing := {key: examples[index].path for index, key in keys.items() if key not in cache}:
-        graph = runtime.encoder(encoder)
+    def identify(share: Sequence[Example]) -> Iterator[bytes | ErrorCode]:
+        for example in track(share, "Checking the cache", len(share)):
+            try:
+                yield content_key(read_file(example.path) + bytes(view))
+            except ImageError as error:
+                yield error.code
 
-        def run(batch: list[bytes]) -> list[tuple[bytes, Features]]:
-            images = {}
-            for key in batch:
-                try:
-                    images[key] = read_pixels(missing[key], encoder.side)
-                except ImageError as error:
-                    problems[error.code].append(missing[key])
-            return list(zip(images, encode(graph, list(images.values()), runtime), strict=True))
+    keys, cache = workers.spread(identify, examples), FeatureCache(encoder, runtime.precision)
+    paths = {key: one.path for key, one in zip(keys, examples, strict=True) if isinstance(key, bytes)}
+    graph, problems = functools.cache(lambda: runtime.encoder(encoder)), {}
 
-        entries = map_batches(run, missing, runtime.batch_size, usable_cores())
-        for shard in batches(tqdm(entries, "Encoding", len(missing), unit="image", disable=None), SHARD_SIZE):
-            cache.add(shard)
+    def run(batch: list[bytes]) -> list[tuple[bytes, Features]]:
+        images = {}
+        for key in batch:
+            try:
+                images[key] = read_view(paths[key], encoder.side, view)
+            except ImageError as error:
+                problems[key] = error.code
+        return list(zip(images, encode(graph(), list(images.values()), runtime), strict=True))
 
-    for code, paths in problems.items():
-        log.warning("Left out %d images (%s), such as %s", len(paths), code, ", ".join(map(str, paths[:3])))
-    kept = [index for index, key in keys.items() if key in cache]
-    return Corpus([examples[index] for index in kept], [keys[index] for index in kept], cache)
+    # Each worker encodes its share, and then whatever it still lacks: nothing, if they share the cache.
+    for share in (list(paths)[workers.rank() :: workers.count()], paths):
+        if missing := [key for key in share if key not in cache and key not in problems]:
+            graph()
+            entries = map_batches(run, missing, runtime.batch_size, default_threads(runtime))
+            for shard in batches(track(entries, "Encoding", len(missing)), SHARD_SIZE):
+                cache.add(shard)
+        workers.meet()
+        cache.refresh()
+
+    codes = [key if isinstance(key, ErrorCode) else problems.get(key) for key in keys]
+    for code in dict.fromkeys(filter(None, codes)):
+        left_out(f"images ({code})", [one.path for one, own in zip(examples, codes, strict=True) if own == code])
+    kept = [(one, key) for one, key in zip(examples, keys, strict=True) if isinstance(key, bytes) and key in cache]
+    return Corpus([one for one, _ in kept], [key for _, key in kept], cache)
+
+
+def read_view(path: Path, side: int, view: int) -> Pixels:
+    """Views 0 to 9: the whole image and its four corners, and then their mirror images."""
+    mirrored, corner = divmod(view, 5)
+    pixels = read_pixels(path, side + side // 7 if corner else side)
+    if corner:
+        down, across = (side // 7 * far for far in divmod(corner - 1, 2))
+        pixels = pixels[down : down + side, across : across + side]
+    return pixels[:, ::-1].copy() if mirrored else pixels

@@ -10,7 +10,7 @@ from ekphra.items import Scene
 from ekphra.model import Model
 from ekphra.results import Attribute
 from ekphra.vocabulary import split_words
-from ekphra_training.coco import Example
+from ekphra_training.datasets import Example
 
 SMALLEST_AREA = 0.01  # the detector rarely finds less
 AGREEING = 2  # a word that only one caption uses would give that caption away
@@ -28,10 +28,13 @@ def stand_in(example: Example, features: Features, model: Model) -> Scene:
         for area, one in sorted(sizes, key=lambda pair: -pair[0])
         if area >= SMALLEST_AREA and one.label in model.vocabulary.label_ids
     ]
+    return Scene(model.id, features, tuple(objects), true_attributes(example, model))
+
+
+def true_attributes(example: Example, model: Model) -> tuple[Attribute, ...]:
     uses = Counter(word for caption in example.captions for word in dict.fromkeys(split_words(caption)))
-    attributes = [
+    return tuple(
         Attribute(word, count / (len(example.captions) + 1))
         for word, count in uses.most_common()
         if count >= AGREEING and word in model.vocabulary.attributes
-    ]
-    return Scene(model.id, features, tuple(objects), tuple(attributes))
+    )

@@ -6,22 +6,24 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
-from tqdm import tqdm
 
 from ekphra.files import replacing
+from ekphra_training import workers
 from ekphra_training.muon import Muon
+from ekphra_training.progress import track
 
 CHECKPOINT_FORMAT = 1
 CHECKPOINT_SECONDS = 60
+LOSS_STEPS = 20  # between the points of a loss curve
 THINNEST_MUON = 96  # thinner matrices are inputs and outputs, which AdamW fits sooner
 
 log = logging.getLogger(__name__)
@@ -37,14 +39,22 @@ class Schedule:
     muon: bool = False  # for the layers' matrices, in place of AdamW: it learns more from each step
     evaluations: int = 4
     seed: int = 0
+    momentum: float = field(default=0.9, repr=False)  # 0 makes AdamW RMSProp
 
 
 class Objective(ABC):
     network: nn.Module  # what is trained
     weights: np.ndarray  # how many times an epoch each example is drawn, on average
 
+    def batches(self, schedule: Schedule) -> Iterator[list[Any]]:
+        return draw_batches(self.weights, schedule.batch_size, schedule.seed)
+
+    def own_loss(self, batch: list[Any]) -> Tensor:
+        """This worker's part. The workers' parts, and their gradients, add up to the whole batch's."""
+        return self.loss(batch[workers.rank() :: workers.count()])
+
     @abstractmethod
-    def loss(self, indices: list[int]) -> Tensor:
+    def loss(self, indices: list[Any]) -> Tensor:
         """Summed over the examples, so that it doesn't matter how workers divide a batch."""
 
     @abstractmethod
@@ -53,7 +63,7 @@ class Objective(ABC):
 
     @property
     def device(self) -> torch.device:
-        return next(self.network.parameters()).device
+        return next(iter(self.network.state_dict().values())).device
 
 
 def draw_batches(weights: np.ndarray, size: int, seed: int) -> Iterator[list[int]]:
@@ -78,42 +88,47 @@ def fit(
     """Train, and leave the network with the weights that scored best on dev.
 
     It resumes from `checkpoint` only if that has the same `identity`, and then ends as an unbroken run would.
-    Every worker calls `report` after each evaluation.
+    Every worker gives `report` the same step and loss now and then, with the dev score after each evaluation.
     """
-    rank, workers = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+    if schedule.batch_size < workers.count():
+        raise ValueError(f"the {checkpoint.stem} phase has batches of {schedule.batch_size}: use no more workers")
     network, optimizers = objective.network, _optimizers(objective.network, schedule)
     steps = math.ceil(schedule.epochs * objective.weights.sum() / schedule.batch_size)
     if not steps:
         raise ValueError(f"the data has nothing to train the {checkpoint.stem} phase on")
     due = {math.ceil(steps * part / schedule.evaluations) for part in range(1, schedule.evaluations + 1)}
     state = _restore(checkpoint, identity, network, optimizers)
+    workers.meet()  # so that all have read the same checkpoint
     saved, losses = time.monotonic(), []
 
-    remaining = islice(draw_batches(objective.weights, schedule.batch_size, schedule.seed), state["step"], steps)
-    for batch in tqdm(remaining, checkpoint.stem, steps, initial=state["step"], disable=True if rank else None):
+    remaining = islice(objective.batches(schedule), state["step"], steps)
+    for batch in track(remaining, checkpoint.stem, steps, state["step"]):
         step = state["step"] = state["step"] + 1
-        torch.manual_seed(hash((schedule.seed, step, rank)))
+        torch.manual_seed(hash((schedule.seed, step, workers.rank())))
         network.train()
         with mixed_precision(objective.device):
-            loss = objective.loss(batch[rank::workers]) / schedule.batch_size
+            loss = objective.own_loss(batch) / schedule.batch_size
         loss.backward()
         rate = schedule.learning_rate * min(step / max(schedule.warmup * steps, 1), 1 - (step - 1) / steps)
-        _update(network, optimizers, rate, workers)
-        losses.append(loss.detach() * workers)
+        _update(network, optimizers, rate)
+        losses.append(loss.detach())
 
+        metrics: dict[str, float] = {}
+        if step in due or step % LOSS_STEPS == 0:
+            workers.add_up([mean := torch.stack(losses).mean()])
+            metrics, losses = {"step": step, "loss": mean.item()}, []
         if step in due:
             network.eval()
-            metrics = {"step": step, "loss": torch.stack(losses).mean().item(), "dev": objective.evaluate()}
+            metrics["dev"] = objective.evaluate()
             log.info("%s, step %d of %d: loss %.3f, dev %.2f", checkpoint.stem, step, steps, *[*metrics.values()][1:])
             if metrics["dev"] >= state["best_score"]:
                 state.update(best_score=metrics["dev"], best=deepcopy(network.state_dict()))
-            losses.clear()
-        if rank == 0 and (step in due or time.monotonic() - saved > CHECKPOINT_SECONDS):
+        if workers.rank() == 0 and (step in due or time.monotonic() - saved > CHECKPOINT_SECONDS):
             state.update(network=network.state_dict(), optimizers=[one.state_dict() for one in optimizers])
             with replacing(checkpoint) as partial:
                 torch.save(state, partial)
             saved = time.monotonic()
-        if step in due:
+        if metrics:
             report(metrics)
     network.load_state_dict(state["best"])
     network.eval()
@@ -132,18 +147,16 @@ def _optimizers(network: nn.Module, schedule: Schedule) -> list[Optimizer]:
     matrices = [parameter for parameter in network.parameters() if parameter.ndim > 1 and parameter not in by_muon]
     vectors = [parameter for parameter in network.parameters() if parameter.ndim <= 1]
     groups: list[dict[str, Any]] = [{"params": matrices}, {"params": vectors, "weight_decay": 0}]
-    adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=schedule.weight_decay, fused=True)
+    adam = torch.optim.AdamW(groups, betas=(schedule.momentum, 0.98), weight_decay=schedule.weight_decay, fused=True)
     return [adam, Muon(by_muon, schedule.weight_decay)]
 
 
-def _update(network: nn.Module, optimizers: list[Optimizer], rate: float, workers: int) -> None:
-    if workers > 1:
+def _update(network: nn.Module, optimizers: list[Optimizer], rate: float) -> None:
+    if torch.distributed.is_initialized():
         for parameter in network.parameters():
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
-        gradients = [parameter.grad for parameter in network.parameters() if parameter.grad is not None]
-        for pending in [distributed.all_reduce(gradient, async_op=True) for gradient in gradients]:
-            pending.wait()
+        workers.add_up(parameter.grad for parameter in network.parameters() if parameter.grad is not None)
     nn.utils.clip_grad_norm_(network.parameters(), 1.0, error_if_nonfinite=True)
     for optimizer in optimizers:
         for group in optimizer.param_groups:

@@ -1,23 +1,48 @@
 """Named ways to train a model."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
-from ekphra.config import AttributesConfig, DecoderConfig, DetectorConfig, ModelConfig
+from ekphra.config import (
+    NO_ENCODER,
+    RESNET,
+    AttributesConfig,
+    DecoderConfig,
+    DetectorConfig,
+    EmbeddingConfig,
+    LstmConfig,
+    ModelConfig,
+    SourcesConfig,
+)
 from ekphra_training.loop import Schedule
 
 
 @dataclass(frozen=True)
 class Recipe:
-    model: ModelConfig
-    detector: Schedule
-    attributes: Schedule
+    """For a captioning model. A phase runs if it has a schedule, and the model has that network."""
+
+    model: ModelConfig | None  # None goes on from a trained model
     captions: Schedule
-    self_critical: Schedule
+    detector: Schedule = Schedule(5, 48, 0.002, 0.05, evaluations=1)
+    attributes: Schedule = Schedule(6, 128, 0.002, 0.1, evaluations=1)
+    self_critical: Schedule | None = None
     self_critical_share: float = 0.5  # of that phase's change to the weights that is kept; all of it reads worse
+    least_steps: int = 0  # of the captions phase, which a small data set would otherwise fall short of
+    imageless: bool = False  # whether records with boxes and no image teach the decoder
     least_word_count: int = 5
     attribute_words: int = 1000
     doubtful_share: float = 0.1  # of dev captions, flagged low_confidence
 
+
+@dataclass(frozen=True)
+class EmbeddingRecipe:
+    model: EmbeddingConfig
+    symmetric: bool
+    captions: Schedule = Schedule(20, 40, 0.0007, 0.1, evaluations=5, momentum=0.0)
+    views: int = 10
+
+
+FINE_TUNE = Recipe(None, Schedule(3, 16, 0.0006, 0.05, evaluations=2), least_steps=300)
 
 DEFAULT = Recipe(
     ModelConfig("default"),
@@ -25,6 +50,7 @@ DEFAULT = Recipe(
     attributes=Schedule(3, 64, 0.002, 0.1, evaluations=1),
     captions=Schedule(3, 96, 0.0025, 0.2, muon=True, evaluations=1),
     self_critical=Schedule(1, 32, 0.00008, evaluations=4),
+    imageless=True,
 )
 
 SMOKE = Recipe(
@@ -37,8 +63,57 @@ SMOKE = Recipe(
     detector=Schedule(3, 16, 0.003, evaluations=1),
     attributes=Schedule(3, 16, 0.003, evaluations=1),
     captions=Schedule(8, 16, 0.003, evaluations=1),
-    self_critical=replace(DEFAULT.self_critical, epochs=0.2, batch_size=16, evaluations=1),
+    self_critical=Schedule(0.2, 16, 0.00008, evaluations=1),
+    imageless=True,
     least_word_count=2,
 )
 
-RECIPES = {"default": DEFAULT, "smoke": SMOKE}
+LSTM = Schedule(12, 128, 0.002, 0.1, evaluations=3, momentum=0.0)
+
+
+def _lstm(name: str, detector: bool = False, attributes: SourcesConfig | None = None, **decoder: Any) -> Recipe:
+    encoder = RESNET if detector or decoder.get("image", True) else NO_ENCODER
+    model = ModelConfig(name, 2, encoder, DetectorConfig() if detector else None, attributes, LstmConfig(**decoder))
+    return Recipe(model, LSTM, least_steps=1500)
+
+
+def _obj2text(name: str, layout: str, detector: bool = False, image: bool = False) -> Recipe:
+    return _lstm(name, detector, image=image, layout=layout, embedding=300, dropout=0.5 if image else 0.3)
+
+
+def _attention(name: str, fusion: str, *sources: Any) -> Recipe:
+    count = 3 if fusion in ("max", "con") else 10
+    return _lstm(name, attributes=SourcesConfig(count=count, sources=sources), fusion=fusion, embedding=300)
+
+
+SELF_CRITICAL = Schedule(1, 64, 0.0001, evaluations=2)
+
+_NAMED: list[Recipe | EmbeddingRecipe] = [
+    DEFAULT,
+    SMOKE,
+    replace(
+        _lstm("classic", True, SourcesConfig(), layout="boxes", fusion="att", embedding=300),
+        self_critical=SELF_CRITICAL,
+        self_critical_share=1,
+        imageless=True,
+    ),
+    _lstm("show-and-tell"),
+    _lstm("show-and-tell-ensemble", members=3),
+    _obj2text("obj2text", "boxes"),
+    _obj2text("obj2text-no-locations", "counts"),
+    _obj2text("obj2text-no-counts", "labels"),
+    _obj2text("obj2text-detected", "boxes", detector=True),
+    _obj2text("obj2text-cnn", "boxes", detector=True, image=True),
+    *(_attention(f"{fusion}-{one}", fusion, one) for fusion in ("att", "max", "con") for one in ("knn", "rk", "fcn")),
+    _attention("att-all", "att", "knn", "rk", "fcn"),
+    *(_attention(f"att-fcn-{side}", f"att-{side}", "fcn") for side in ("input", "output")),
+    *(
+        EmbeddingRecipe(EmbeddingConfig(f"{loss}-sje-{unit}-{text}", unit=unit, text=text), symmetric=loss == "ds")
+        for loss in ("ds", "da")
+        for unit in ("word", "char")
+        for text in ("bow", "cnn", "lstm", "cnn-rnn")
+        if (unit, text) != ("char", "bow")
+    ),
+]
+
+RECIPES = {"fine-tune": FINE_TUNE} | {recipe.model.name: recipe for recipe in _NAMED if recipe.model}

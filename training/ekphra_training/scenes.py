@@ -1,18 +1,27 @@
 """Runs the serving stages over cached features."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import torch
 
+from ekphra.config import BackEndConfig
+from ekphra.images import read_pixels
 from ekphra.items import Scene
+from ekphra.layouts import largest_first
 from ekphra.model import Model
+from ekphra.options import Decoding
 from ekphra.parallel import map_batches
 from ekphra.results import Result
 from ekphra.runtimes import Runtime, usable_cores
 from ekphra.runtimes.torch import TorchRuntime
 from ekphra.stages import Stage
+from ekphra.stages.encoder import picture
+from ekphra_training import workers
 from ekphra_training.corpus import Corpus
+from ekphra_training.progress import track
+
+Kept = TypeVar("Kept")
 
 
 def dev_runtime(device: torch.device) -> Runtime:
@@ -20,20 +29,38 @@ def dev_runtime(device: torch.device) -> Runtime:
     return TorchRuntime(str(device), batch_size=64)
 
 
-def corpus_scenes(corpus: Corpus, model: Model) -> Iterator[Scene]:
-    return (Scene(model.id, corpus.features(index)) for index in range(len(corpus)))
+def corpus_scene(corpus: Corpus, index: int, model: Model, decoding: Decoding) -> Scene:
+    """What the encoder stage would give, or for a model of layouts, the true one."""
+    example, config = corpus.examples[index], model.config
+    objects = largest_first(example.objects or ()) if config.needs_layout else ()
+    known = tuple(found for found in objects if found.label in model.vocabulary.label_ids)
+    jpeg = (
+        picture(read_pixels(example.path, config.side), config) if isinstance(config.detector, BackEndConfig) else b""
+    )
+    return Scene(model.id, corpus.features(index), known, picture=jpeg, decoding=decoding)
 
 
 def run_stages(
-    stages: Sequence[type[Stage[Any, Any]]], scenes: Iterable[Scene], model: Model, runtime: Runtime
-) -> Iterator[Any]:
+    stages: Sequence[type[Stage[Any, Any]]],
+    corpus: Corpus,
+    model: Model,
+    runtime: Runtime,
+    keep: Callable[[int, Any], Kept],
+    decoding: Decoding = Decoding(),
+) -> list[Kept]:
+    """What `keep` takes from each image's index and outcome, so that no features pile up."""
     built = [stage(model, runtime) for stage in stages]
 
-    def run(batch: list[Any]) -> list[Any]:
+    def run(indices: list[int]) -> list[Kept]:
+        batch: list[Any] = [corpus_scene(corpus, index, model, decoding) for index in indices]
         for stage in built:
             batch = stage(batch)
         if failure := next((item.error for item in batch if isinstance(item, Result) and item.error), None):
             raise RuntimeError(failure.message)
-        return batch
+        return list(map(keep, indices, batch))
 
-    return map_batches(run, scenes, runtime.batch_size, usable_cores() if runtime.batch_size == 1 else 1)
+    def run_share(indices: Sequence[int]) -> Iterator[Kept]:
+        threads = usable_cores() if runtime.batch_size == 1 else 1
+        return track(map_batches(run, indices, runtime.batch_size, threads), "Predicting", len(indices))
+
+    return workers.spread(run_share, range(len(corpus)))

@@ -16,8 +16,17 @@ from pycocoevalcap.tokenizer import ptbtokenizer
 from tqdm import tqdm
 
 from ekphra.captioner import Captioner
+from ekphra.model import EmbeddingModel, Model
+from ekphra.networks.embedding import JointEmbedding
+from ekphra.networks.weights import load_weights
+from ekphra.options import Decoding
 from ekphra.results import Result
-from ekphra_training.coco import Example, ImageId
+from ekphra.runtimes import select_runtime
+from ekphra.stages import DecoderStage
+from ekphra_training.corpus import Corpus, extract
+from ekphra_training.datasets.example import Example, ImageId
+from ekphra_training.objectives.embedding import zero_shot
+from ekphra_training.scenes import run_stages
 
 log = logging.getLogger(__name__)
 
@@ -27,15 +36,32 @@ def require_java() -> None:
         raise ValueError("scoring needs Java on the PATH, for the standard tokenizer and METEOR")
 
 
-def caption_examples(captioner: Captioner, examples: Sequence[Example], **decoding: Any) -> list[Result]:
+def caption_examples(
+    model: Model, examples: Sequence[Example], device: str, threads: int | None, **decoding: Any
+) -> list[Result]:
     """A score over fewer images would not compare, so any failure is an error."""
-    results = []
+    if model.config.needs_layout:
+        runtime, corpus = select_runtime(device), Corpus(examples, (), None)
+        return run_stages([DecoderStage], corpus, model, runtime, lambda _, result: result, Decoding(**decoding))
+    captioner, results = Captioner(model, device=device, threads=threads), []
     captioned = captioner.caption_many((example.path for example in examples), **decoding)
     for result in tqdm(captioned, total=len(examples), unit="image", leave=False, disable=None):
         if result.error:
             raise ValueError(f"{result.id}: {result.error.message}")
         results.append(result)
     return results
+
+
+def score_embedding(
+    model: EmbeddingModel, examples: Sequence[Example], by_folder: bool, device: str
+) -> dict[str, float]:
+    network = load_weights(JointEmbedding(model.config, model.vocabulary), model)
+    if not (corpus := extract(examples, model.config.encoder, select_runtime(device))):
+        raise ValueError("no image to score can be read")
+    by_class = zero_shot(network, corpus, by_folder)
+    return {"images": len(corpus), "classes": len(by_class["top-1"])} | {
+        name: one.mean() for name, one in by_class.items()
+    }
 
 
 def score_captions(written: Mapping[ImageId, str], examples: Sequence[Example]) -> dict[str, float]:
@@ -45,8 +71,8 @@ def score_captions(written: Mapping[ImageId, str], examples: Sequence[Example]) 
     if len(scored) < max(len(examples), len(written)):
         message = "Left out %d images that have no caption, and %d captions that have no reference."
         log.warning(message, len(examples) - len(scored), len(written) - len(scored))
-    references = _tokenize([example.captions for example in scored])
-    candidates = _tokenize([[written[example.id]] for example in scored])
+    references = tokenize([example.captions for example in scored])
+    candidates = tokenize([[written[example.id]] for example in scored])
     bleu, _ = Bleu(4).compute_score(references, candidates, verbose=0)
     cider, by_image = Cider().compute_score(references, candidates)
     scores = {f"BLEU-{order}": value for order, value in enumerate(bleu, 1)} | {
@@ -60,7 +86,7 @@ def score_captions(written: Mapping[ImageId, str], examples: Sequence[Example]) 
     return {"images": len(scored)} | {name: 100 * float(value) for name, value in scores.items()}
 
 
-def _tokenize(images: Sequence[Sequence[str]]) -> dict[int, list[str]]:
+def tokenize(images: Sequence[Sequence[str]]) -> dict[int, list[str]]:
     """Runs pycocoevalcap's tokenizer through a pipe, as its own wrapper has to write into site-packages."""
     jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
     command = ["java", "-cp", str(jar), "edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from ekphra_training.coco import Example
+from ekphra_training.datasets import Example
 
 
 def most_useful_first(examples: Sequence[Example]) -> list[Example]:

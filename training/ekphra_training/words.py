@@ -1,10 +1,11 @@
-"""Choosing a vocabulary from training data."""
+"""Choosing a vocabulary from training data, and its first vectors."""
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 from ekphra.vocabulary import FUNCTION_WORDS, SPECIAL_WORDS, Vocabulary, split_words
-from ekphra_training.coco import Example
+from ekphra_training.datasets import Example
 
 # Frequent, but they say nothing of a picture by themselves.
 NOT_ATTRIBUTES = FUNCTION_WORDS | frozenset(
@@ -20,6 +21,21 @@ def build_vocabulary(examples: Sequence[Example], least_count: int, attributes: 
     words = sorted((word for word in counts if counts[word] >= least_count), key=lambda word: (-counts[word], word))
     labels = sorted({found.label for example in examples for found in example.objects or ()})
     telling = [word for word in words if word not in NOT_ATTRIBUTES and len(word) > 1]
-    if len(telling) < 30 or not labels:
-        raise ValueError(f"too little data: it has {len(labels)} object labels and {len(telling)} frequent words")
+    if len(telling) < 30:
+        raise ValueError(f"too little data to train from nothing: only {len(telling)} words are frequent")
     return Vocabulary((*SPECIAL_WORDS, *words), tuple(labels), tuple(telling[:attributes]))
+
+
+def read_word_vectors(path: Path, vocabulary: Vocabulary) -> dict[int, list[float]]:
+    """By word id, from a GloVe file: on each line a word, and then its numbers."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        rows = (line.rstrip().split(" ") for line in file)
+        wanted = [row for row in rows if row[0] in vocabulary.word_ids and len(row) > 2]
+    size = min(map(len, wanted), default=0)  # a longer row is a phrase's
+    try:
+        vectors = {vocabulary.word_ids[row[0]]: [float(one) for one in row[1:]] for row in wanted if len(row) == size}
+    except ValueError as error:
+        raise ValueError(f"{path} isn't a GloVe file: {error}") from error
+    if not vectors:
+        raise ValueError(f"{path} has a vector for none of the captions' words")
+    return vectors

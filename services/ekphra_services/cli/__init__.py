@@ -8,7 +8,9 @@ import warnings
 import click
 
 from ekphra_services.cli.caption import caption
-from ekphra_services.cli.evaluate import evaluate
+from ekphra_services.cli.describe import describe
+from ekphra_services.cli.embedding import classify, retrieve
+from ekphra_services.cli.evaluate import evaluate, neighbours
 from ekphra_services.cli.prepare import prepare
 from ekphra_services.cli.serve import serve
 from ekphra_services.cli.stream import replay, results, submit
@@ -18,7 +20,20 @@ FATAL, INTERRUPTED = 2, 130
 
 
 @click.group(
-    commands=[caption, prepare, serve, submit, results, replay, train, evaluate],
+    commands=[
+        caption,
+        describe,
+        prepare,
+        serve,
+        submit,
+        results,
+        replay,
+        train,
+        evaluate,
+        neighbours,
+        classify,
+        retrieve,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="ekphra")

@@ -37,6 +37,7 @@ def caption(
     overwrite: bool,
     quiet: bool,
     model: str,
+    detector: str | None,
     device: str,
     threads: int | None,
     **options: Any,
@@ -60,7 +61,7 @@ def caption(
     from ekphra_services.outputs.formats import Settings
     from ekphra_services.outputs.sidecars import Sidecars
 
-    captioner = Captioner(model, device=device, threads=threads)
+    captioner = Captioner(model, detector=detector, device=device, threads=threads)
     settings = Settings(captioner.model.id, decoding)
     with Sidecars(overwrite) if sidecar else open_output(output, form, settings, overwrite, retry_failed) as sink:
         failed = run_job(captioner, paths, sink, decoding, quiet)

@@ -1,4 +1,4 @@
-"""`ekphra eval`."""
+"""`ekphra eval` and `ekphra neighbours`."""
 
 import json
 from pathlib import Path
@@ -6,52 +6,102 @@ from typing import Any
 
 import click
 
-from ekphra_services.cli.options import FILE, FOLDER, decoding_options, model_options, require_extra
+from ekphra_services.cli.options import (
+    CAPTIONS,
+    FILE,
+    FOLDER,
+    by_folder_option,
+    decoding_options,
+    model_options,
+    require_extra,
+)
 
 
 @click.command("eval")
-@click.option("--captions", type=FILE, required=True, help="The references: a COCO captions file.")
+@click.option("--captions", type=CAPTIONS, multiple=True, required=True, help="The references, as train reads them.")
 @click.option("--results", type=FILE, help="Score this COCO results file.")
 @click.option("--images", type=FOLDER, help="Score the model on the images in this folder.")
 @click.option("--boxes", type=FILE, help="A COCO instances file: adds AP50, and CIDEr with and without people.")
+@click.option("--training-captions", type=CAPTIONS, multiple=True, help="Adds the share of captions that these lack.")
 @click.option("--save", type=click.Path(dir_okay=False, path_type=Path), help="Keep the captions as a results file.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@by_folder_option
 @model_options
 @decoding_options
 def evaluate(
-    captions: Path,
+    captions: tuple[Path, ...],
     results: Path | None,
     images: Path | None,
     boxes: Path | None,
+    training_captions: tuple[Path, ...],
     save: Path | None,
     as_json: bool,
+    by_folder: bool,
     model: str,
+    detector: str | None,
     device: str,
     threads: int | None,
     **options: Any,
 ) -> None:
-    """Score a model or a results file: BLEU, METEOR, ROUGE-L and CIDEr, times 100. It needs Java."""
-    if bool(results) == bool(images):
-        raise click.UsageError("give either --results or --images")
+    """Score a model or a results file: BLEU, METEOR, ROUGE-L and CIDEr, times 100. It needs Java.
+
+    A model of layouts is scored on --boxes, and a joint embedding by zero-shot top-1 and AP@50.
+    """
     if save and save.exists():
         raise click.BadParameter(f"{save} exists", param_hint="--save")
     require_extra("train")
 
-    from ekphra.captioner import Captioner
+    from ekphra.model import EmbeddingModel, open_model
+    from ekphra_training import scoring
+    from ekphra_training.analyses import novelty
     from ekphra_training.average_precision import average_precision
-    from ekphra_training.coco import read_examples, read_results, write_results
-    from ekphra_training.scoring import caption_examples, require_java, score_captions
+    from ekphra_training.datasets import read_examples
+    from ekphra_training.datasets.coco import read_results, write_results
 
-    require_java()
-    examples = [example for example in read_examples(images or Path(), captions, boxes) if example.captions]
-    detection = {}
-    if results:
-        written = read_results(results)
-    else:
-        answers = caption_examples(Captioner(model, device=device, threads=threads), examples, **options)
-        written = {example.id: answer.caption for example, answer in zip(examples, answers, strict=True)}
-        detection = average_precision([answer.objects for answer in answers], examples) if boxes else {}
+    opened = open_model(model, detector)
+    layouts = not isinstance(opened, EmbeddingModel) and opened.config.needs_layout
+    if bool(results) == bool(boxes if layouts else images):
+        raise click.UsageError(f"give either --results or {'--boxes' if layouts else '--images'}")
+    examples = read_examples(images, captions, boxes)
+    examples = [one for one in examples if one.split == "test"] or examples
+    if isinstance(opened, EmbeddingModel):
+        return _print(scoring.score_embedding(opened, examples, by_folder, device), as_json)
+
+    scoring.require_java()
+    answers = [] if results else scoring.caption_examples(opened, examples, device, threads, **options)
+    written = (
+        read_results(results)
+        if results
+        else {one.id: answer.caption for one, answer in zip(examples, answers, strict=True)}
+    )
     if save:
         write_results(save, written)
-    scores = {name: round(value, 1) for name, value in (score_captions(written, examples) | detection).items()}
-    click.echo(json.dumps(scores) if as_json else "\n".join(f"{name:<22}{value:>7}" for name, value in scores.items()))
+    scores = scoring.score_captions(written, examples)
+    if answers and boxes and opened.config.detector:
+        scores |= average_precision([answer.objects for answer in answers], examples)
+    if training_captions:
+        training = read_examples(None, training_captions)
+        scores["novel"] = novelty(written.values(), training)
+        if candidates := [one.caption for answer in answers for one in answer.candidates]:
+            scores["novel in the n best"] = novelty(candidates, training)
+    return _print(scores, as_json)
+
+
+@click.command()
+@click.argument("words", metavar="WORD...", nargs=-1, required=True)
+@click.option("--model", default="default", show_default=True, help="A built-in name, a folder or a hub id.")
+def neighbours(words: tuple[str, ...], model: str) -> None:
+    """List each word's nearest neighbours in a model's word embedding."""
+    require_extra("train")
+
+    from ekphra.model import Model
+    from ekphra_training.analyses import nearest_words
+
+    loaded = Model.load(model)
+    for word in words:
+        click.echo(f"{word}: {', '.join(nearest_words(loaded, word))}")
+
+
+def _print(scores: dict[str, float], as_json: bool) -> None:
+    rounded = {name: round(value, 1) for name, value in scores.items()}
+    click.echo(json.dumps(rounded) if as_json else "\n".join(f"{name:<22}{one:>7}" for name, one in rounded.items()))

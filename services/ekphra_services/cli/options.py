@@ -13,6 +13,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+CAPTIONS = click.Path(exists=True, path_type=Path)
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -28,8 +29,13 @@ device_option = click.option(
     "--device", default="auto", show_default=True, help="auto, cpu (8-bit), cpu-fp32, cuda, cuda:N or mps."
 )
 
+detector_option = click.option("--detector", help="In place of the model's own: a hub id, or a YOLO weights file.")
+
+by_folder_option = click.option("--by-folder", is_flag=True, help="For a joint embedding: each folder is a class.")
+
 model_options = together(
     click.option("--model", default="default", show_default=True, help="A built-in name, a folder or a hub id."),
+    detector_option,
     device_option,
     click.option("--threads", type=click.IntRange(1), help="Images worked on at once.  [default: the usable cores]"),
 )

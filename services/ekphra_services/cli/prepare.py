@@ -2,12 +2,23 @@
 
 import click
 
+from ekphra_services.cli.options import detector_option
+
 
 @click.command()
 @click.argument("models", metavar="[MODEL]...", nargs=-1)
-def prepare(models: tuple[str, ...]) -> None:
-    """Download and export what these models need, so that they then start at once and offline. It prints their ids."""
-    from ekphra.captioner import Captioner
+@detector_option
+def prepare(models: tuple[str, ...], detector: str | None) -> None:
+    """Download and export what these models need, so that they then start at once and offline. It prints their ids.
 
-    for model in models or ["default"]:
-        click.echo(Captioner(model, device="cpu").model.id)
+    By default they are default and layout, which are all that a server uses.
+    """
+    from ekphra.captioner import Captioner
+    from ekphra.layouts import Describer
+    from ekphra.model import Model
+
+    for name in models or ["default", "layout"]:
+        if Model.load(name).config.needs_layout:
+            click.echo(Describer(name, device="cpu").model.id)
+        else:
+            click.echo(Captioner(name, detector=detector, device="cpu").model.id)

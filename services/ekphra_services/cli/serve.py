@@ -17,6 +17,7 @@ COUNT, PORTS = click.IntRange(1), click.IntRange(0, 65535)
 @click.option("--stages", default="all", help="Some of encoder,detector,attributes,decoder; or all, or none.")
 @click.option("--remote", multiple=True, metavar="STAGE=HOST:PORT", help="Call this stage over gRPC.")
 @model_options
+@click.option("--layout-model", default="layout", help="The model that describes layouts.")
 @click.option("--host", default="127.0.0.1", help="Any other address needs --token, --tls-client-ca or --insecure.")
 @click.option("--port", type=PORTS, help=f"gRPC. 0 picks a free one.  [default: {PORT}, plus 1 to 4 for one stage]")
 @click.option("--http-port", type=PORTS, help=f"HTTP and the page.  [default: {HTTP_PORT}, likewise]")

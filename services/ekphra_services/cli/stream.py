@@ -9,7 +9,7 @@ import click
 
 from ekphra.options import Decoding
 from ekphra_services.cli.kafka_options import FromEnvironment, cluster_options, spill_option, take_route, topic_options
-from ekphra_services.cli.options import decoding_options
+from ekphra_services.cli.options import decoding_options, detector_option
 from ekphra_services.kafka.settings import Route
 
 
@@ -35,7 +35,8 @@ def connected(options: dict[str, Any]) -> Iterator[Route]:
 @spill_option
 @click.option("--model", default="default", help="The workers' model, whose input size a too-big photo is reduced to.")
 @decoding_options
-def submit(paths: tuple[str, ...], spill: str | None, model: str, **options: Any) -> int:
+@detector_option
+def submit(paths: tuple[str, ...], spill: str | None, model: str, detector: str | None, **options: Any) -> int:
     """Queue image files, folders, s3:// prefixes, or - for standard input.
 
     The exit status is 0 if Kafka has them all, 1 if some couldn't be read, and 2 if the run couldn't go on.
@@ -47,7 +48,7 @@ def submit(paths: tuple[str, ...], spill: str | None, model: str, **options: Any
 
     with connected(options) as route:
         sent, failed = asyncio.run(
-            submit_paths(paths, route, spill, Model.load(model).config.encoder, Decoding(**options))
+            submit_paths(paths, route, spill, Model.load(model, detector).config.side, Decoding(**options))
         )
     if not sent + failed:
         raise click.ClickException(f"no images in {', '.join(paths)}")

@@ -1,49 +1,96 @@
 """`ekphra train`."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
-from ekphra_services.cli.options import FILE, FOLDER, device_option, require_extra
+from ekphra_services.cli.options import (
+    CAPTIONS,
+    FILE,
+    FOLDER,
+    by_folder_option,
+    detector_option,
+    device_option,
+    ray_address_option,
+    require_extra,
+)
 
 
 @click.command()
-@click.option("--recipe", required=True, help="default rebuilds the built-in model; smoke is a quick trial.")
-@click.option("--images", type=FOLDER, required=True, help="The training images.")
-@click.option("--captions", type=FILE, required=True, help="Their COCO captions file.")
-@click.option("--boxes", type=FILE, required=True, help="Their COCO instances file.")
-@click.option("--dev-images", type=FOLDER, required=True, help="Other images, on which checkpoints are chosen.")
-@click.option("--dev-captions", type=FILE, required=True, help="Their COCO captions file.")
-@click.option("--dev-boxes", type=FILE, required=True, help="Their COCO instances file.")
-@click.option("--output", type=click.Path(file_okay=False, path_type=Path), required=True, help="The model's folder.")
+@click.option("--images", type=FOLDER, help="The training images.")
 @click.option(
-    "--max-images", type=click.IntRange(1), help="Use only this many: the best captioned, then a balanced mix."
+    "--captions", type=CAPTIONS, multiple=True, help="A file or folder of them.  [default: beside the images]"
 )
+@click.option("--output", type=click.Path(file_okay=False, path_type=Path), required=True, help="The model's folder.")
+@click.option("--recipe", default="fine-tune", show_default=True, help="Or default, classic, or a paper's.")
+@click.option("--model", "base", help="The model to fine-tune.  [default: default]")
+@click.option("--boxes", type=FILE, help="A COCO instances file, for recipes that learn layouts.")
+@click.option("--dev-images", type=FOLDER, help="[default: --images]")
+@click.option(
+    "--dev-captions", type=CAPTIONS, multiple=True, help="To choose checkpoints on.  [default: hold some out]"
+)
+@click.option("--dev-boxes", type=FILE, help="Their COCO instances file.")
+@click.option("--max-images", type=click.IntRange(1), help="Use only this many: the best captioned, then a mix.")
+@click.option("--epochs", type=click.FloatRange(0, min_open=True), help="Passes over the captions.")
+@click.option("--word-vectors", type=FILE, help="A GloVe file, from which an LSTM's embedding starts.")
+@by_folder_option
+@detector_option
 @device_option
+@click.option("--workers", type=click.IntRange(1), help="Train on Ray Train, with so many.  [default: in this process]")
+@ray_address_option
 def train(
-    recipe: str,
-    images: Path,
-    captions: Path,
-    boxes: Path,
-    dev_images: Path,
-    dev_captions: Path,
-    dev_boxes: Path,
+    images: Path | None,
+    captions: tuple[Path, ...],
     output: Path,
-    max_images: int | None,
-    device: str,
+    recipe: str,
+    base: str | None,
+    boxes: Path | None,
+    dev_images: Path | None,
+    dev_captions: tuple[Path, ...],
+    dev_boxes: Path | None,
+    epochs: float | None,
+    workers: int | None,
+    ray_address: str | None,
+    **options: Any,
 ) -> None:
-    """Train a model from scratch. Run the same command again to resume."""
+    """Fine-tune a model on your own captions, or train one by a recipe. Run the same command again to resume."""
     require_extra("train")
 
     from tqdm.contrib.logging import logging_redirect_tqdm
 
-    from ekphra_training.coco import read_examples
-    from ekphra_training.recipes import RECIPES
-    from ekphra_training.train import train
+    from ekphra.model import Model, open_model
+    from ekphra_services.ray.session import ray_session
+    from ekphra_training.datasets import read_examples
+    from ekphra_training.job import Job
+    from ekphra_training.recipes import RECIPES, Recipe
 
-    if recipe not in RECIPES:
+    if not (chosen := RECIPES.get(recipe)):
         raise click.BadParameter(f"choose from {', '.join(RECIPES)}", param_hint="--recipe")
-    examples, dev = read_examples(images, captions, boxes), read_examples(dev_images, dev_captions, dev_boxes)
-    with logging_redirect_tqdm():
-        model = train(RECIPES[recipe], examples, dev, output, device, max_images)
-    click.echo(f"Wrote {model.id} to {output}")
+    if base and chosen.model:
+        raise click.UsageError(f"the recipe {recipe} starts from nothing, so it takes no --model")
+    if not (images or (captions and boxes)):
+        raise click.UsageError("give --images, or for a model of layouts, --captions and --boxes")
+    if epochs:
+        chosen = replace(chosen, captions=replace(chosen.captions, epochs=epochs))
+        chosen = replace(chosen, least_steps=0) if isinstance(chosen, Recipe) else chosen
+    start = "" if chosen.model else Model.load(base or "default").source
+    images, dev_images = (folder and folder.absolute() for folder in (images, dev_images))  # for workers elsewhere
+    options["word_vectors"] = options["word_vectors"] and options["word_vectors"].absolute()
+    if options["detector"] and Path(options["detector"]).is_file():
+        options["detector"] = str(Path(options["detector"]).absolute())
+    examples = read_examples(images, captions, boxes)
+    dev = read_examples(dev_images or images, dev_captions, dev_boxes or boxes) if dev_images or dev_captions else []
+    job = Job(chosen, examples, dev, output.resolve(), base=start, **options).divided()
+    with job.claim(), logging_redirect_tqdm():
+        if workers or ray_address:
+            with ray_session(ray_address):
+                from ekphra_training.ray_train import train_on_ray
+
+                train_on_ray(job, workers or 1)
+        else:
+            from ekphra_training.train import train
+
+            train(job)
+    click.echo(f"Wrote {open_model(output).id} to {output}")

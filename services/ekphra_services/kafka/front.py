@@ -10,7 +10,6 @@ from typing import Any
 
 from kafka.errors import KafkaError
 
-from ekphra.config import EncoderConfig
 from ekphra.errors import ErrorCode, ImageError
 from ekphra.images import check_length, square_png
 from ekphra.items import Request
@@ -29,8 +28,8 @@ log = logging.getLogger(__name__)
 
 
 class Front:
-    def __init__(self, route: Route, publisher: Publisher, spill: str | None, encoder: EncoderConfig) -> None:
-        self._route, self._publisher, self._spill, self._side = route, publisher, spill, encoder.side
+    def __init__(self, route: Route, publisher: Publisher, spill: str | None, side: int) -> None:
+        self._route, self._publisher, self._spill, self._side = route, publisher, spill, side
         self._sources, self._watchers, self._stopping = Sources(), 0, False
         self._preparing, self._prepared = asyncio.Lock(), False
 

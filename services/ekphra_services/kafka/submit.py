@@ -10,7 +10,6 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ekphra.config import EncoderConfig
 from ekphra.errors import ErrorCode, ImageError
 from ekphra.images import read_file
 from ekphra.items import Request
@@ -28,7 +27,7 @@ IN_FLIGHT = 16
 
 
 async def submit_paths(
-    paths: Sequence[str], route: Route, spill: str | None, encoder: EncoderConfig, decoding: Decoding
+    paths: Sequence[str], route: Route, spill: str | None, side: int, decoding: Decoding
 ) -> tuple[int, int]:
     """Return how many were sent, and how many couldn't be read. Objects in S3 are sent by name."""
     names, tally = iter(tqdm(list_inputs(paths), unit="image", delay=0.5, leave=False, disable=None)), Counter[bool]()
@@ -55,7 +54,7 @@ async def submit_paths(
                 tally[False] += 1
 
     with closing(Publisher(route.cluster)) as publisher:
-        front = Front(route, publisher, spill, encoder)
+        front = Front(route, publisher, spill, side)
         await front.prepare()  # a wrong address fails at once; an outage after this is waited out
         await asyncio.gather(*(work() for _ in range(IN_FLIGHT)))
     return tally[True], tally[False]

@@ -18,9 +18,11 @@ from ekphra_services.sources import Sources
 
 
 class Replica:
-    def __init__(self, model: str, stage: str, device: str, threads: int, *others: object) -> None:
+    def __init__(
+        self, model: str, detector: str | None, stage: str, device: str, threads: int, *others: object
+    ) -> None:
         """`others` are there only because Serve deploys what its first deployment is given."""
-        self._engine = Engine(Model.load(model), [stage], {}, Sources(), device, threads)
+        self._engine = Engine(Model.load(model, detector), [stage], {}, Sources(), device, threads)
         self._stage, self._held = stage, 0
 
     async def __call__(self, items: list[Item], priority: Priority) -> list[Item]:
@@ -40,12 +42,13 @@ class Replica:
 
 def by_items(context: AutoscalingContext) -> tuple[float, dict[str, Any]]:
     """The replicas wanted. Serve's own policy counts calls, and one of ours may hold many items."""
+    assert context.config
     held = sum((context.aggregated_metrics or {}).get("items", {}).values())
     return max(held, context.total_num_requests) / context.config.target_ongoing_requests, {}
 
 
 def build(args: Mapping[str, Any]) -> serve.Application:
-    """A Serve config's `import_path`. Its `args` are `model`, `device` and `stages`, each optional."""
+    """A Serve config's `import_path`. Its `args` are `model`, `detector`, `device` and `stages`, each optional."""
     model, device = args.get("model", "default"), args.get("device", "auto")
     resources = ray.cluster_resources() if ray.is_initialized() else {}
     if device.startswith("cpu"):
@@ -73,5 +76,6 @@ def build(args: Mapping[str, Any]) -> serve.Application:
             logging_config={"enable_access_log": False},
         )
         own_device = "cuda" if scaling.gpus else "cpu-fp32" if device == "cpu-fp32" else "cpu"
-        bound.append(deployment.bind(model, stage, own_device, scaling.workers, *(bound if stage == "encoder" else ())))
+        others = bound if stage == "encoder" else ()
+        bound.append(deployment.bind(model, args.get("detector"), stage, own_device, scaling.workers, *others))
     return bound[-1]

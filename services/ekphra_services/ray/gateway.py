@@ -16,6 +16,7 @@ from ekphra_services.ray.stage import ServeStage
 from ekphra_services.telemetry import RAY_REPLICAS
 
 STATUS_SECONDS = 2
+RUNNING: Any = "RUNNING"  # Serve's own enumeration is private
 
 
 class Application:
@@ -44,7 +45,7 @@ class Application:
             deployments = serve.status().applications[self._name].deployments
         except (KeyError, RayError):  # not deployed, or Serve's controller is restarting
             return {}
-        return {stage: one.replica_states.get("RUNNING", 0) for stage, one in deployments.items()}
+        return {stage: one.replica_states.get(RUNNING, 0) for stage, one in deployments.items()}
 
 
 @contextmanager

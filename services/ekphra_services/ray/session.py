@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,14 +20,15 @@ def private_environment(home: Path) -> dict[str, str]:
     return NO_REPORTS | {
         "HOME": str(home),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # gives the node a loopback address, on Linux too
-        "GLOO_SOCKET_IFNAME": "lo0" if os.uname().sysname == "Darwin" else "lo",
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
         "EKPHRA_CACHE": str(cache_folder()),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
     }
 
 
 @contextmanager
-def ray_session(address: str | None, show_logs: bool = False) -> Iterator[None]:
+def ray_session(address: str | None) -> Iterator[None]:
     """Enter it before anything imports Ray, which reads its variables once."""
     with tempfile.TemporaryDirectory(prefix="ekphra-") as home:
         own_home = str(Path.home())
@@ -36,7 +38,7 @@ def ray_session(address: str | None, show_logs: bool = False) -> Iterator[None]:
         import ray
 
         try:
-            ray.init(address or "local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=show_logs)
+            ray.init(address or "local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ray.exceptions.RayError) as error:
             raise OSError(f"Ray can't be reached at {address or 'this machine'}: {error}") from error
         finally:

@@ -85,6 +85,11 @@ class CaptionService:
             if result.id.startswith(message.id_prefix):
                 yield api.WatchResultsResponse(result=wire.result_to_proto(result), cursor=cursor)
 
+    async def DescribeLayout(self, message: api.DescribeLayoutRequest, context: Any) -> api.DescribeLayoutResponse:
+        with self._engine.admission.hold(0):
+            result = await self._engine.describe(*wire.layout_from_proto(message), "grpc")
+        return api.DescribeLayoutResponse(result=wire.result_to_proto(result.checked()))
+
     async def GetInfo(self, message: api.GetInfoRequest, context: Any) -> api.GetInfoResponse:
         return api.GetInfoResponse(
             version=version("ekphra"),
@@ -93,7 +98,7 @@ class CaptionService:
             labels=self._engine.model.vocabulary.labels,
             max_image_bytes=MAX_BYTES,
             max_image_pixels=MAX_PIXELS,
-            image_side=self._engine.model.config.encoder.side,
+            image_side=self._engine.model.config.side,
         )
 
     async def _kafka(self, context: Any) -> Front:

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from ekphra_services.v1 import result_pb2 as ekphra_dot_v1_dot_result__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x65kphra/v1/caption_service.proto\x12\tekphra.v1\x1a\x16\x65kphra/v1/result.proto\"\xd9\x01\n\x0e\x43\x61ptionRequest\x12\x0f\n\x05image\x18\x01 \x01(\x0cH\x00\x12\r\n\x03uri\x18\x02 \x01(\tH\x00\x12\n\n\x02id\x18\x03 \x01(\t\x12\x39\n\x08metadata\x18\x04 \x03(\x0b\x32\'.ekphra.v1.CaptionRequest.MetadataEntry\x12%\n\x08\x64\x65\x63oding\x18\x05 \x01(\x0b\x32\x13.ekphra.v1.Decoding\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06source\"4\n\x0f\x43\x61ptionResponse\x12!\n\x06result\x18\x01 \x01(\x0b\x32\x11.ekphra.v1.Result\"B\n\x14\x43\x61ptionStreamRequest\x12*\n\x07request\x18\x01 \x01(\x0b\x32\x19.ekphra.v1.CaptionRequest\":\n\x15\x43\x61ptionStreamResponse\x12!\n\x06result\x18\x01 \x01(\x0b\x32\x11.ekphra.v1.Result\";\n\rSubmitRequest\x12*\n\x07request\x18\x01 \x01(\x0b\x32\x19.ekphra.v1.CaptionRequest\"\x1c\n\x0eSubmitResponse\x12\n\n\x02id\x18\x01 \x01(\t\"8\n\x13WatchResultsRequest\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\t\x12\x11\n\tid_prefix\x18\x02 \x01(\t\"I\n\x14WatchResultsResponse\x12!\n\x06result\x18\x01 \x01(\x0b\x32\x11.ekphra.v1.Result\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\"\x10\n\x0eGetInfoRequest\"\x98\x01\n\x0fGetInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0e\n\x06stages\x18\x03 \x03(\t\x12\x0e\n\x06labels\x18\x04 \x03(\t\x12\x17\n\x0fmax_image_bytes\x18\x05 \x01(\r\x12\x18\n\x10max_image_pixels\x18\x06 \x01(\r\x12\x12\n\nimage_side\x18\x07 \x01(\r2\xfe\x02\n\x0e\x43\x61ptionService\x12@\n\x07\x43\x61ption\x12\x19.ekphra.v1.CaptionRequest\x1a\x1a.ekphra.v1.CaptionResponse\x12V\n\rCaptionStream\x12\x1f.ekphra.v1.CaptionStreamRequest\x1a .ekphra.v1.CaptionStreamResponse(\x01\x30\x01\x12=\n\x06Submit\x12\x18.ekphra.v1.SubmitRequest\x1a\x19.ekphra.v1.SubmitResponse\x12Q\n\x0cWatchResults\x12\x1e.ekphra.v1.WatchResultsRequest\x1a\x1f.ekphra.v1.WatchResultsResponse0\x01\x12@\n\x07GetInfo\x12\x19.ekphra.v1.GetInfoRequest\x1a\x1a.ekphra.v1.GetInfoResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x65kphra/v1/caption_service.proto\x12\tekphra.v1\x1a\x16\x65kphra/v1/result.proto\"\xd9\x01\n\x0e\x43\x61ptionRequest\x12\x0f\n\x05image\x18\x01 \x01(\x0cH\x00\x12\r\n\x03uri\x18\x02 \x01(\tH\x00\x12\n\n\x02id\x18\x03 \x01(\t\x12\x39\n\x08metadata\x18\x04 \x03(\x0b\x32\'.ekphra.v1.CaptionRequest.MetadataEntry\x12%\n\x08\x64\x65\x63oding\x18\x05 \x01(\x0b\x32\x13.ekphra.v1.Decoding\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06source\"4\n\x0f\x43\x61ptionResponse\x12!\n\x06result\x18\x01 \x01(\x0b\x32\x11.ekphra.v1.Result\"B\n\x14\x43\x61ptionStreamRequest\x12*\n\x07request\x18\x01 \x01(\x0b\x32\x19.ekphra.v1.CaptionRequest\":\n\x15\x43\x61ptionStreamResponse\x12!\n\x06result\x18\x01 \x01(\x0b\x32\x11.ekphra.v1.Result\";\n\rSubmitRequest\x12*\n\x07request\x18\x01 \x01(\x0b\x32\x19.ekphra.v1.CaptionRequest\"\x1c\n\x0eSubmitResponse\x12\n\n\x02id\x18\x01 \x01(\t\"8\n\x13WatchResultsRequest\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\t\x12\x11\n\tid_prefix\x18\x02 \x01(\t\"I\n\x14WatchResultsResponse\x12!\n\x06result\x18\x01 \x01(\x0b\x32\x11.ekphra.v1.Result\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\"\xe1\x01\n\x15\x44\x65scribeLayoutRequest\x12\"\n\x07objects\x18\x01 \x03(\x0b\x32\x11.ekphra.v1.Object\x12\n\n\x02id\x18\x02 \x01(\t\x12@\n\x08metadata\x18\x03 \x03(\x0b\x32..ekphra.v1.DescribeLayoutRequest.MetadataEntry\x12%\n\x08\x64\x65\x63oding\x18\x04 \x01(\x0b\x32\x13.ekphra.v1.Decoding\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\";\n\x16\x44\x65scribeLayoutResponse\x12!\n\x06result\x18\x01 \x01(\x0b\x32\x11.ekphra.v1.Result\"\x10\n\x0eGetInfoRequest\"\x98\x01\n\x0fGetInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0e\n\x06stages\x18\x03 \x03(\t\x12\x0e\n\x06labels\x18\x04 \x03(\t\x12\x17\n\x0fmax_image_bytes\x18\x05 \x01(\r\x12\x18\n\x10max_image_pixels\x18\x06 \x01(\r\x12\x12\n\nimage_side\x18\x07 \x01(\r2\xd5\x03\n\x0e\x43\x61ptionService\x12@\n\x07\x43\x61ption\x12\x19.ekphra.v1.CaptionRequest\x1a\x1a.ekphra.v1.CaptionResponse\x12V\n\rCaptionStream\x12\x1f.ekphra.v1.CaptionStreamRequest\x1a .ekphra.v1.CaptionStreamResponse(\x01\x30\x01\x12=\n\x06Submit\x12\x18.ekphra.v1.SubmitRequest\x1a\x19.ekphra.v1.SubmitResponse\x12Q\n\x0cWatchResults\x12\x1e.ekphra.v1.WatchResultsRequest\x1a\x1f.ekphra.v1.WatchResultsResponse0\x01\x12U\n\x0e\x44\x65scribeLayout\x12 .ekphra.v1.DescribeLayoutRequest\x1a!.ekphra.v1.DescribeLayoutResponse\x12@\n\x07GetInfo\x12\x19.ekphra.v1.GetInfoRequest\x1a\x1a.ekphra.v1.GetInfoResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,6 +34,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CAPTIONREQUEST_METADATAENTRY']._loaded_options = None
   _globals['_CAPTIONREQUEST_METADATAENTRY']._serialized_options = b'8\001'
+  _globals['_DESCRIBELAYOUTREQUEST_METADATAENTRY']._loaded_options = None
+  _globals['_DESCRIBELAYOUTREQUEST_METADATAENTRY']._serialized_options = b'8\001'
   _globals['_CAPTIONREQUEST']._serialized_start=71
   _globals['_CAPTIONREQUEST']._serialized_end=288
   _globals['_CAPTIONREQUEST_METADATAENTRY']._serialized_start=231
@@ -52,10 +54,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WATCHRESULTSREQUEST']._serialized_end=619
   _globals['_WATCHRESULTSRESPONSE']._serialized_start=621
   _globals['_WATCHRESULTSRESPONSE']._serialized_end=694
-  _globals['_GETINFOREQUEST']._serialized_start=696
-  _globals['_GETINFOREQUEST']._serialized_end=712
-  _globals['_GETINFORESPONSE']._serialized_start=715
-  _globals['_GETINFORESPONSE']._serialized_end=867
-  _globals['_CAPTIONSERVICE']._serialized_start=870
-  _globals['_CAPTIONSERVICE']._serialized_end=1252
+  _globals['_DESCRIBELAYOUTREQUEST']._serialized_start=697
+  _globals['_DESCRIBELAYOUTREQUEST']._serialized_end=922
+  _globals['_DESCRIBELAYOUTREQUEST_METADATAENTRY']._serialized_start=231
+  _globals['_DESCRIBELAYOUTREQUEST_METADATAENTRY']._serialized_end=278
+  _globals['_DESCRIBELAYOUTRESPONSE']._serialized_start=924
+  _globals['_DESCRIBELAYOUTRESPONSE']._serialized_end=983
+  _globals['_GETINFOREQUEST']._serialized_start=985
+  _globals['_GETINFOREQUEST']._serialized_end=1001
+  _globals['_GETINFORESPONSE']._serialized_start=1004
+  _globals['_GETINFORESPONSE']._serialized_end=1156
+  _globals['_CAPTIONSERVICE']._serialized_start=1159
+  _globals['_CAPTIONSERVICE']._serialized_end=1628
 # @@protoc_insertion_point(module_scope)

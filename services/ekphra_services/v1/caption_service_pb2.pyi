@@ -74,6 +74,31 @@ class WatchResultsResponse(_message.Message):
     cursor: str
     def __init__(self, result: _Optional[_Union[_result_pb2.Result, _Mapping]] = ..., cursor: _Optional[str] = ...) -> None: ...
 
+class DescribeLayoutRequest(_message.Message):
+    __slots__ = ("objects", "id", "metadata", "decoding")
+    class MetadataEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    OBJECTS_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    METADATA_FIELD_NUMBER: _ClassVar[int]
+    DECODING_FIELD_NUMBER: _ClassVar[int]
+    objects: _containers.RepeatedCompositeFieldContainer[_result_pb2.Object]
+    id: str
+    metadata: _containers.ScalarMap[str, str]
+    decoding: _result_pb2.Decoding
+    def __init__(self, objects: _Optional[_Iterable[_Union[_result_pb2.Object, _Mapping]]] = ..., id: _Optional[str] = ..., metadata: _Optional[_Mapping[str, str]] = ..., decoding: _Optional[_Union[_result_pb2.Decoding, _Mapping]] = ...) -> None: ...
+
+class DescribeLayoutResponse(_message.Message):
+    __slots__ = ("result",)
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    result: _result_pb2.Result
+    def __init__(self, result: _Optional[_Union[_result_pb2.Result, _Mapping]] = ...) -> None: ...
+
 class GetInfoRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...

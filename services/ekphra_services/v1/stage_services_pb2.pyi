@@ -17,7 +17,7 @@ class Features(_message.Message):
     def __init__(self, values: _Optional[bytes] = ..., scales: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Scene(_message.Message):
-    __slots__ = ("id", "metadata", "decoding", "model", "features", "objects", "attributes")
+    __slots__ = ("id", "metadata", "decoding", "model", "features", "objects", "attributes", "picture")
     class MetadataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +32,7 @@ class Scene(_message.Message):
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     OBJECTS_FIELD_NUMBER: _ClassVar[int]
     ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    PICTURE_FIELD_NUMBER: _ClassVar[int]
     id: str
     metadata: _containers.ScalarMap[str, str]
     decoding: _result_pb2.Decoding
@@ -39,7 +40,8 @@ class Scene(_message.Message):
     features: Features
     objects: _containers.RepeatedCompositeFieldContainer[_result_pb2.Object]
     attributes: _containers.RepeatedCompositeFieldContainer[_result_pb2.Attribute]
-    def __init__(self, id: _Optional[str] = ..., metadata: _Optional[_Mapping[str, str]] = ..., decoding: _Optional[_Union[_result_pb2.Decoding, _Mapping]] = ..., model: _Optional[str] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., objects: _Optional[_Iterable[_Union[_result_pb2.Object, _Mapping]]] = ..., attributes: _Optional[_Iterable[_Union[_result_pb2.Attribute, _Mapping]]] = ...) -> None: ...
+    picture: bytes
+    def __init__(self, id: _Optional[str] = ..., metadata: _Optional[_Mapping[str, str]] = ..., decoding: _Optional[_Union[_result_pb2.Decoding, _Mapping]] = ..., model: _Optional[str] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., objects: _Optional[_Iterable[_Union[_result_pb2.Object, _Mapping]]] = ..., attributes: _Optional[_Iterable[_Union[_result_pb2.Attribute, _Mapping]]] = ..., picture: _Optional[bytes] = ...) -> None: ...
 
 class Outcome(_message.Message):
     __slots__ = ("scene", "result")

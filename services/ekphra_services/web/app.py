@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
@@ -19,6 +19,7 @@ from starlette.requests import ClientDisconnect
 from ekphra import items
 from ekphra.errors import ErrorCode, ImageError
 from ekphra.images import MAX_BYTES, check_length
+from ekphra.layouts import MAX_LAYOUT_BYTES, read_layout
 from ekphra.options import Decoding
 from ekphra.results import Result
 from ekphra_services import wire
@@ -47,6 +48,7 @@ FORM = {"type": "object", "properties": {"image": FILE, "id": {"type": "string"}
 BODY = {
     "requestBody": {"content": {"application/octet-stream": {"schema": FILE}, "multipart/form-data": {"schema": FORM}}}
 }
+LAYOUT_BODY = {"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
 
 
 def build_app(engine: Engine, alive: Callable[[], bool], ready: Callable[[], bool]) -> FastAPI:
@@ -61,19 +63,11 @@ def build_app(engine: Engine, alive: Callable[[], bool], ready: Callable[[], boo
     @app.post("/v1/caption", responses=replies, openapi_extra=BODY)
     async def caption(
         request: Request,
-        id: str = "",
+        ticket: Annotated[items.Ticket, Depends(_from_query)],
         uri: Annotated[str, Query(description="Fetch the image from here, in place of a body.")] = "",
-        metadata: Annotated[str, Query(description="A JSON object of strings, returned untouched.")] = "{}",
-        beam: int = Decoding.beam,
-        n_best: int = Decoding.n_best,
-        sample: bool = Decoding.sample,
-        temperature: float = Decoding.temperature,
-        seed: int = Decoding.seed,
     ) -> Response:
         """Caption one image: a multipart upload, or else the body itself."""
-        ticket = items.Ticket(id=id)
         try:
-            ticket = _ticket(id, metadata, beam=beam, n_best=n_best, sample=sample, temperature=temperature, seed=seed)
             size = int(request.headers.get("content-length", MAX_BYTES // 8))
             check_length(max(size - FORM_ALLOWANCE, 1))
             with span("POST /v1/caption", request.headers), engine.admission.hold(size):
@@ -82,8 +76,37 @@ def build_app(engine: Engine, alive: Callable[[], bool], ready: Callable[[], boo
                 return _reply(await _unless_abandoned(work, request))
         except ImageError as error:
             return _reply(count("http", ticket.fail(error.code, error.message)))
-        except ClientDisconnect:
-            return Response(status_code=499)
+
+    @app.post("/v1/describe", responses=replies, openapi_extra=LAYOUT_BODY)
+    async def describe(request: Request, ticket: Annotated[items.Ticket, Depends(_from_query)]) -> Response:
+        """Caption boxes alone. The body is JSON with `objects`, as a result has them."""
+        try:
+            with span("POST /v1/describe", request.headers), engine.admission.hold(MAX_LAYOUT_BYTES):
+                body = bytearray()
+                async with asyncio.timeout(UPLOAD_SECONDS):
+                    async for chunk in request.stream():
+                        body += chunk
+                        if len(body) > MAX_LAYOUT_BYTES:
+                            break
+                return _reply(await engine.describe(read_layout(bytes(body)), ticket, "http"))
+        except ImageError as error:
+            return _reply(count("http", ticket.fail(error.code, error.message)))
+
+    @app.get("/v1/labels")
+    async def labels() -> list[str]:
+        """What a layout's objects may be."""
+        return list((await engine.describer()).model.vocabulary.labels)
+
+    @app.exception_handler(ImageError)
+    async def refused(request: Request, error: ImageError) -> Response:
+        return _reply(
+            count("http", items.Ticket(id=request.query_params.get("id", "")).fail(error.code, error.message))
+        )
+
+    @app.exception_handler(ClientDisconnect)
+    @app.exception_handler(TimeoutError)
+    async def abandoned(request: Request, error: Exception) -> Response:
+        return Response(status_code=499)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
@@ -115,6 +138,18 @@ def _reply(result: Result) -> Response:
     status = STATUSES.get(result.error.code, 400) if result.error else 200
     headers = {"retry-after": "1"} if status in (429, 503) else None
     return Response(result.to_json(), status, headers, "application/json")
+
+
+async def _from_query(
+    id: str = "",
+    metadata: Annotated[str, Query(description="A JSON object of strings, returned untouched.")] = "{}",
+    beam: int = Decoding.beam,
+    n_best: int = Decoding.n_best,
+    sample: bool = Decoding.sample,
+    temperature: float = Decoding.temperature,
+    seed: int = Decoding.seed,
+) -> items.Ticket:
+    return _ticket(id, metadata, beam=beam, n_best=n_best, sample=sample, temperature=temperature, seed=seed)
 
 
 def _ticket(identifier: str, metadata: str, **decoding: Any) -> items.Ticket:

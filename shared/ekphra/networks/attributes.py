@@ -1,17 +1,19 @@
-"""Multiple-instance word scores: a word applies to an image if it applies somewhere on the grid."""
+"""Word scores for an image, from the three sources of Semantic Attention (You et al. 2016)."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 
-from ekphra.config import AttributesConfig, EncoderConfig
-from ekphra.networks.layers import FeatureProjection
+from ekphra.config import AttributesConfig, EncoderConfig, SourcesConfig
+from ekphra.networks.layers import FeatureProjection, PooledProjection
 
 FOLDS = 2
 
 
 class Member(nn.Module):
+    """FCN, by multiple instances: a word applies to an image if it applies somewhere on the grid."""
+
     def __init__(self, config: AttributesConfig, encoder: EncoderConfig, words: int) -> None:
         super().__init__()
         self.project = FeatureProjection(encoder.width, (encoder.grid // 2) ** 2, config.width)
@@ -26,6 +28,55 @@ class Member(nn.Module):
         return somewhere + self.whole(self.dropout(pooled[:, 0]))
 
 
+class Ranker(nn.Sequential):
+    """RK: a classifier on the pooled vector, which learns by a ranking loss."""
+
+    def __init__(self, config: AttributesConfig, encoder: EncoderConfig, words: int) -> None:
+        super().__init__(PooledProjection(encoder.width, config.width, 0.5), nn.ReLU(), nn.Linear(config.width, words))
+
+
+class Neighbours(nn.Module):
+    """k-NN: how often the captions of the nearest remembered images use each word."""
+
+    mean: Tensor
+    axes: Tensor
+    keys: Tensor
+    shares: Tensor
+
+    def __init__(self, config: SourcesConfig, encoder: EncoderConfig, words: int) -> None:
+        super().__init__()
+        self.count = config.neighbours
+        self.register_buffer("mean", torch.zeros(encoder.width))
+        self.register_buffer("axes", torch.zeros(encoder.width, config.width))
+        self.register_buffer("keys", torch.zeros(config.width, config.memory))
+        self.register_buffer("shares", torch.zeros(config.memory, words))
+
+    def remember(self, tokens: Tensor, shares: Tensor) -> None:
+        """Images are kept along their principal axes."""
+        self.mean[:] = tokens[:, 0].mean(0)
+        axes = torch.linalg.svd(tokens[:, 0] - self.mean, full_matrices=False).Vh[: len(self.keys)].T
+        self.axes[:, : axes.shape[1]] = axes
+        self.keys[:, : len(tokens)], self.shares[: len(tokens)] = self._place(tokens).T, shares
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        likeness = self._place(tokens) @ self.keys
+        nearest = (likeness >= likeness.topk(self.count).values[:, -1:]).float()
+        chance = ((nearest @ self.shares) / nearest.sum(1, keepdim=True)).float().clamp(0.002, 0.99)
+        return chance.log() - (1 - chance).log()
+
+    def _place(self, tokens: Tensor) -> Tensor:
+        return nn.functional.normalize((tokens[:, 0] - self.mean) @ self.axes, dim=1)
+
+
+class Combined(nn.ModuleList):
+    def __init__(self, config: SourcesConfig, encoder: EncoderConfig, words: int) -> None:
+        kinds = {"knn": Neighbours, "rk": Ranker, "fcn": Member}
+        super().__init__(kinds[name](config, encoder, words) for name in config.sources)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return torch.stack([source(tokens).float() for source in self]).mean(dim=0)
+
+
 class AttributePredictor(nn.Module):
     """Each member learns from its own part of the images.
 
@@ -35,7 +86,10 @@ class AttributePredictor(nn.Module):
 
     def __init__(self, config: AttributesConfig, encoder: EncoderConfig, words: int) -> None:
         super().__init__()
-        self.members = nn.ModuleList(Member(config, encoder, words) for _ in range(FOLDS))
+        self.members = nn.ModuleList(
+            Combined(config, encoder, words) if isinstance(config, SourcesConfig) else Member(config, encoder, words)
+            for _ in range(FOLDS)
+        )
 
     def forward(self, tokens: Tensor) -> tuple[Tensor]:
         """For each word, the chance that a person's caption uses it."""

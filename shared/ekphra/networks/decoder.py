@@ -43,6 +43,7 @@ class Decoder(nn.Module):
     def __init__(self, config: DecoderConfig, encoder: EncoderConfig, vocabulary: Vocabulary) -> None:
         super().__init__()
         width = config.width
+        self.changing = 2 * config.depth  # the parts of the state that a step replaces
         self.word_scale = width**0.5
         self.project = FeatureProjection(encoder.width, (encoder.grid // 2) ** 2, width)
         self.labels = nn.Embedding(len(vocabulary.labels) + 1, width)  # the last marks an empty slot

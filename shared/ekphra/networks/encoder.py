@@ -1,14 +1,19 @@
-"""The frozen image encoder."""
+"""The frozen image encoders. Each takes (batch, side, side, 3) bytes, and gives its pooled vector and then its grid."""
 
 import torch
-import transformers
 from torch import Tensor, nn
 
 from ekphra.config import EncoderConfig
 
 
-class Encoder(nn.Module):
+def load_encoder(config: EncoderConfig) -> nn.Module:
+    return Cnn(config) if config.name.startswith("timm/") else Siglip(config)
+
+
+class Siglip(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
+        import transformers
+
         super().__init__()
         transformers.logging.set_verbosity_error()  # it would list every unused weight of the text tower
         self.siglip = transformers.SiglipVisionModel.from_pretrained(
@@ -16,6 +21,24 @@ class Encoder(nn.Module):
         )
 
     def forward(self, pixels: Tensor) -> tuple[Tensor]:
-        """(batch, side, side, 3) bytes to (batch, 1 + cells, width) tokens, the pooled vector first."""
         output = self.siglip(pixels.permute(0, 3, 1, 2).float() / 127.5 - 1)
         return (torch.cat([output.pooler_output[:, None], output.last_hidden_state], dim=1),)
+
+
+class Cnn(nn.Module):
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, config: EncoderConfig) -> None:
+        import timm
+
+        super().__init__()
+        self.cnn = timm.create_model(f"hf-hub:{config.name}@{config.revision}", True, num_classes=0, global_pool="")
+        colours = timm.data.resolve_model_data_config(self.cnn)
+        self.register_buffer("mean", 255 * torch.tensor(colours["mean"]))
+        self.register_buffer("spread", 255 * torch.tensor(colours["std"]))
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor]:
+        grid = self.cnn(((pixels.float() - self.mean) / self.spread).permute(0, 3, 1, 2)).flatten(2).mT
+        tokens = torch.cat([grid.mean(dim=1, keepdim=True), grid], dim=1)
+        return (tokens.sign() * tokens.abs().sqrt(),)  # a few channels fire very hard, and would drown the rest

@@ -1,47 +1,44 @@
-"""The three trained networks of a model, and their weights file."""
+"""The trained networks of a captioning model."""
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 
-import safetensors.torch
 from torch import Tensor, nn
 
-from ekphra.config import ModelConfig
-from ekphra.errors import ModelError
-from ekphra.model import Model, encoder_id
+from ekphra.config import DetectorConfig, LstmConfig, ModelConfig
+from ekphra.model import Model
 from ekphra.networks.attributes import AttributePredictor
 from ekphra.networks.decoder import Decoder
 from ekphra.networks.detector import Detector
+from ekphra.networks.lstm import LstmDecoder
+from ekphra.networks.weights import load_weights, save_weights
 from ekphra.runtimes import GraphName
 from ekphra.vocabulary import Vocabulary
 
 
 class Heads(nn.Module):
+    """It lacks the networks that its config does."""
+
+    decoder: Decoder | LstmDecoder
+
     def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.config, self.vocabulary = config, vocabulary
-        self.detector = Detector(config.detector, config.encoder, len(vocabulary.labels))
-        self.attributes = AttributePredictor(config.attributes, config.encoder, len(vocabulary.attributes))
-        self.decoder = Decoder(config.decoder, config.encoder, vocabulary)
+        if isinstance(config.detector, DetectorConfig):
+            self.detector = Detector(config.detector, config.encoder, len(vocabulary.labels))
+        if config.attributes:
+            self.attributes = AttributePredictor(config.attributes, config.encoder, len(vocabulary.attributes))
+        if isinstance(config.decoder, LstmConfig):
+            self.decoder = LstmDecoder(config.decoder, config, vocabulary)
+        else:
+            self.decoder = Decoder(config.decoder, config.encoder, vocabulary)
 
     @classmethod
     def from_model(cls, model: Model) -> "Heads":
-        heads = cls(model.config, model.vocabulary)
-        try:
-            heads.load_state_dict(safetensors.torch.load(model.weights))
-        except RuntimeError as error:
-            raise ModelError(f"the weights of {model.id} don't fit its config and vocabulary") from error
-        return heads.eval()
+        return load_weights(cls(model.config, model.vocabulary), model)
 
     def to_model(self) -> Model:
-        tensors = {name: tensor.cpu().half().contiguous() for name, tensor in self.state_dict().items()}
-        weights = safetensors.torch.save(tensors, {"encoder": encoder_id(self.config.encoder)})
-        return Model(self.config, self.vocabulary, weights)
+        return Model(self.config, self.vocabulary, save_weights(self, self.config.encoder))
 
     def graph(self, name: GraphName) -> Callable[..., Sequence[Tensor]]:
-        graphs: dict[GraphName, Callable[..., Sequence[Tensor]]] = {
-            "detector": self.detector,
-            "attributes": self.attributes,
-            "decoder_start": self.decoder.start,
-            "decoder_step": self.decoder.step,
-        }
-        return graphs[name]
+        return attrgetter(name.replace("_", "."))(self)

@@ -30,6 +30,51 @@ class FeatureProjection(nn.Module):
         return pooled, self.grid((tokens[:, 1:] - mean[1]) * gain[1]) + self.places.to(pooled.dtype)
 
 
+class PooledProjection(nn.Module):
+    """Standardises the encoder's pooled vector, and maps it to a network's width."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, encoder_width: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(encoder_width))
+        self.register_buffer("gain", torch.ones(()))
+        self.dropout, self.linear = nn.Dropout(dropout), nn.Linear(encoder_width, width)
+
+    def calibrate(self, tokens: Tensor) -> None:
+        self.mean[:] = tokens[:, 0].mean(0)
+        self.gain.fill_(1 / ((tokens[:, 0] - self.mean).std() + 0.01))  # one for all: a CNN's channels are sparse
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.linear(self.dropout((tokens[:, 0] - self.mean) * self.gain))
+
+
+class Recurrent(nn.LSTM):
+    """An LSTM over (batch, steps, inputs) that gives only its states, and can also take one step."""
+
+    weight_ih_l0: Tensor
+    weight_hh_l0: Tensor
+    bias_ih_l0: Tensor
+    bias_hh_l0: Tensor
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__(inputs, width, batch_first=True)
+        self.bias_hh_l0.data[width : 2 * width] += 1  # start by remembering
+
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        self.train(torch.is_grad_enabled())  # cuDNN has gradients only in training mode
+        with torch.autocast(x.device.type, enabled=False):
+            return super().forward(x.float())[0]
+
+    def step(self, x: Tensor, state: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        gates = nn.functional.linear(x, self.weight_ih_l0, self.bias_ih_l0)
+        gates = gates + nn.functional.linear(state, self.weight_hh_l0, self.bias_hh_l0)
+        write, keep, new, show = gates.float().chunk(4, dim=-1)
+        cell = keep.sigmoid() * cell + write.sigmoid() * new.tanh()
+        return show.sigmoid() * cell.tanh(), cell
+
+
 class Attention(nn.Module):
     """Keys and values are made apart from their use, so that they can be kept between steps."""
 

@@ -21,6 +21,7 @@ Graph = Callable[..., Sequence[Any]]
 
 
 class Runtime(Protocol):
+    device: str  # as torch names it
     precision: str
     batch_size: int  # every call has exactly this many rows, so that no result depends on its batch
 

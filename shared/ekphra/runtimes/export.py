@@ -14,7 +14,7 @@ import ekphra.runtimes.onnx  # noqa: F401  (turns telemetry off before the impor
 # isort: split
 from onnxruntime.quantization import quantize_dynamic
 
-from ekphra.config import EncoderConfig
+from ekphra.config import DetectorConfig, EncoderConfig
 from ekphra.errors import ModelError
 from ekphra.features import Features
 from ekphra.items import Scene
@@ -46,21 +46,25 @@ def export(module: nn.Module, inputs: Sequence[Tensor], path: Path, shapes: Shap
 
 
 def export_encoder(config: EncoderConfig, folder: Path) -> None:
-    from ekphra.networks.encoder import Encoder
+    from ekphra.networks.encoder import load_encoder
 
-    export(Encoder(config), [torch.zeros(1, config.side, config.side, 3, dtype=torch.uint8)], folder / "encoder.onnx")
+    pixels = torch.zeros(1, config.side, config.side, 3, dtype=torch.uint8)
+    export(load_encoder(config), [pixels], folder / "encoder.onnx")
 
 
 def export_heads(model: Model, folder: Path) -> None:
     heads, encoder = Heads.from_model(model).requires_grad_(False), model.config.encoder
     features = Features.round(np.ones((1 + encoder.grid**2, encoder.width), np.float32))
     scene = [torch.tensor(array[None]) for array in scene_arrays(Scene(model.id, features.coarse()), model)]
-    export(heads.detector, [torch.tensor(features.tokens()[None])], folder / "detector.onnx")
-    export(heads.attributes, scene[:1], folder / "attributes.onnx")
+    if isinstance(model.config.detector, DetectorConfig):
+        export(heads.detector, [torch.tensor(features.tokens()[None])], folder / "detector.onnx")
+    if model.config.attributes:
+        export(heads.attributes, scene[:1], folder / "attributes.onnx")
     export(Exportable(heads, heads.decoder.start), scene, folder / "decoder_start.onnx")
 
-    memory = [part.contiguous() for part in heads.decoder.remember(*scene)]
-    past = [part[:, :, :6].clone() for part in memory]
+    state = heads.decoder.start(*scene)  # its end changes with each step, in length too, along the third dimension
+    memory = [part.contiguous() for part in state[: -heads.decoder.changing]]
+    past = [part.new_zeros(*part.shape[:2], 6, part.shape[3]) for part in state[-heads.decoder.changing :]]
     step = [
         torch.zeros(1, 3, dtype=torch.long),
         torch.zeros(1, 1, dtype=torch.long),

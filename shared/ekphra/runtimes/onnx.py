@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class OnnxRuntime:
+    device = "cpu"
     precision = "int8"
     batch_size = 1
 

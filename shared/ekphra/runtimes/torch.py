@@ -20,16 +20,16 @@ class TorchRuntime:
         except (RuntimeError, AssertionError, ImportError) as error:
             raise ValueError(f"the device {device} can't be used: {str(error).splitlines()[0]}") from error
         self.batch_size = batch_size
-        self._device = device
+        self.device = device
         self._turn = threading.Lock()  # one call fills the device, while other threads read images
 
     def encoder(self, config: EncoderConfig) -> Graph:
-        from ekphra.networks.encoder import Encoder
+        from ekphra.networks.encoder import load_encoder
 
-        return self.wrap(Encoder(config).eval().to(self._device))
+        return self.wrap(load_encoder(config).eval().to(self.device))
 
     def head(self, model: Model, name: GraphName) -> Graph:
-        return self.wrap(Heads.from_model(model).to(self._device).graph(name))
+        return self.wrap(Heads.from_model(model).to(self.device).graph(name))
 
     def fetch(self, output: torch.Tensor) -> np.ndarray:
         return output.cpu().numpy()
@@ -37,6 +37,6 @@ class TorchRuntime:
     def wrap(self, function: Graph) -> Graph:
         def run(*inputs: np.ndarray | torch.Tensor) -> list[torch.Tensor]:
             with self._turn, torch.no_grad():
-                return list(function(*(torch.as_tensor(array, device=self._device) for array in inputs)))
+                return list(function(*(torch.as_tensor(array, device=self.device) for array in inputs)))
 
         return run

@@ -13,6 +13,7 @@ from ekphra.stages.base import Stage, run_rows
 
 
 def top_attributes(scores: np.ndarray, model: Model) -> tuple[Attribute, ...]:
+    assert model.config.attributes
     best = np.argsort(-scores)[: model.config.attributes.count].tolist()
     return tuple(Attribute(model.vocabulary.attributes[index], round(float(scores[index]), DIGITS)) for index in best)
 
@@ -22,9 +23,11 @@ class AttributeStage(Stage[Scene, Scene]):
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         super().__init__(model, runtime)
-        self._graph = runtime.head(model, "attributes")
+        self._graph = runtime.head(model, "attributes") if model.config.attributes else None
 
     def process(self, items: Sequence[Scene]) -> list[Scene]:
+        if not self._graph:
+            return list(items)
         rows = run_rows(self._graph, [item.features.tokens() for item in items], self.runtime)
         return [
             replace(item, attributes=top_attributes(scores, self.model))

@@ -7,6 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 
+from ekphra.config import BackEndConfig
 from ekphra.errors import ErrorCode
 from ekphra.items import Request, Scene
 from ekphra.model import Model
@@ -60,7 +61,8 @@ class Stage(ABC, Generic[In, Out]):
         encoder = self.model.config.encoder
         if scene.features.values.shape != (1 + (encoder.grid // self.pooling) ** 2, encoder.width):
             return scene.fail(ErrorCode.INVALID_REQUEST, f"these features aren't from the stage before the {self.name}")
-        if unknown := {found.label for found in scene.objects} - self.model.vocabulary.label_ids.keys():
+        unknown = {found.label for found in scene.objects} - self.model.vocabulary.label_ids.keys()
+        if unknown and not isinstance(self.model.config.detector, BackEndConfig):
             return scene.fail(ErrorCode.INVALID_REQUEST, f"the model has no label {min(unknown)!r}")
         return None
 

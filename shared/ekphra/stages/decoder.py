@@ -17,16 +17,23 @@ from ekphra.vocabulary import END, UNKNOWN
 
 
 def scene_arrays(scene: Scene, model: Model) -> tuple[np.ndarray, ...]:
-    """The decoder's inputs: tokens, labels, geometry (each box and its score), attribute words and their scores."""
-    vocabulary, slots, count = model.vocabulary, model.config.decoder.objects, model.config.attributes.count
+    """The decoder's inputs."""
+    return scene.features.tokens(), *evidence_arrays(scene, model)
+
+
+def evidence_arrays(scene: Scene, model: Model) -> tuple[np.ndarray, ...]:
+    """Labels, geometry (each box and its score), attribute words and their scores."""
+    vocabulary, slots = model.vocabulary, model.config.decoder.objects
+    count = model.config.attributes.count if model.config.attributes else 1
+    known = [found for found in scene.objects if found.label in vocabulary.label_ids]
     labels, geometry = np.full(slots, len(vocabulary.labels), np.int64), np.zeros((slots, 5), np.float32)
-    for slot, found in enumerate(scene.objects[:slots]):
+    for slot, found in enumerate(known[:slots]):
         labels[slot] = vocabulary.label_ids[found.label]
         geometry[slot] = found.box.left, found.box.top, found.box.width, found.box.height, found.score
     words, scores = np.full(count, END, np.int64), np.zeros(count, np.float32)
     for slot, attribute in enumerate(scene.attributes[:count]):
         words[slot], scores[slot] = vocabulary.word_ids.get(attribute.word, UNKNOWN), attribute.score
-    return scene.features.tokens(), labels, geometry, words, scores
+    return labels, geometry, words, scores
 
 
 class DecoderStage(Stage[Scene, Result]):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ekphra.config import BackEndConfig, DetectorConfig
 from ekphra.items import Scene
 from ekphra.model import Model
 from ekphra.results import DIGITS, Box, Object
@@ -20,17 +21,32 @@ class DetectorStage(Stage[Scene, Scene]):
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         super().__init__(model, runtime)
-        self._graph = runtime.head(model, "detector")
+        config = model.config.detector
+        self._graph = runtime.head(model, "detector") if isinstance(config, DetectorConfig) else None
+        self._back_end = None
+        if isinstance(config, BackEndConfig):
+            from ekphra.networks.back_ends import BackEnd
+
+            self._back_end = BackEnd(config, runtime.device)
 
     def process(self, items: Sequence[Scene]) -> list[Scene]:
-        proposals = run_rows(self._graph, [item.features.tokens() for item in items], self.runtime)
         return [
-            replace(item, features=item.features.coarse(), objects=self._merge(*row))
-            for item, row in zip(items, proposals, strict=True)
+            replace(item, features=item.features.coarse(), objects=objects, picture=b"")
+            for item, objects in zip(items, self._detect(items), strict=True)
+        ]
+
+    def _detect(self, items: Sequence[Scene]) -> list[tuple[Object, ...]]:
+        if self._back_end:
+            return [self._back_end(item.picture) for item in items]
+        if not self._graph:
+            return [item.objects for item in items]
+        return [
+            self._merge(*row) for row in run_rows(self._graph, [one.features.tokens() for one in items], self.runtime)
         ]
 
     def _merge(self, scores: np.ndarray, labels: np.ndarray, boxes: np.ndarray) -> tuple[Object, ...]:
         """Best first, each proposal absorbs those of the same object, and takes their weighted mean box."""
+        assert self.model.config.detector
         wanted = (scores >= self.model.config.detector.threshold) & (boxes[:, 2:] - boxes[:, :2] > 0.001).all(axis=1)
         order = np.flatnonzero(wanted)[np.argsort(-scores[wanted], kind="stable")]
         scores, labels, boxes = scores[order], labels[order], boxes[order].astype(np.float64)
@@ -41,8 +57,7 @@ class DetectorStage(Stage[Scene, Scene]):
             best = free.argmax()
             votes = scores * (same[best] & free)
             free &= ~same[best]
-            left, top, right, bottom = ((votes[:, None] * boxes).sum(axis=0) / votes.sum()).round(DIGITS).tolist()
-            box = Box(left, top, round(right - left, DIGITS), round(bottom - top, DIGITS))
+            box = Box.from_corners(((votes[:, None] * boxes).sum(axis=0) / votes.sum()).round(DIGITS).tolist())
             objects.append(Object(self.model.vocabulary.labels[labels[best]], round(float(scores[best]), DIGITS), box))
         return tuple(objects)
 

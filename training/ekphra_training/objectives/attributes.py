@@ -1,19 +1,29 @@
 """Attribute words: each is scored against the share of an image's captions that use it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from ekphra.networks.attributes import FOLDS
+from ekphra.model import Model
+from ekphra.networks.attributes import FOLDS, Combined, Neighbours, Ranker
 from ekphra.networks.heads import Heads
-from ekphra.stages import AttributeStage, DetectorStage
+from ekphra.parallel import batches
+from ekphra.results import Attribute
+from ekphra.stages.attributes import top_attributes
 from ekphra.vocabulary import split_words
+from ekphra_training import workers
 from ekphra_training.corpus import Corpus, stack_tokens
-from ekphra_training.loop import Objective
-from ekphra_training.scenes import corpus_scenes, dev_runtime, run_stages
+from ekphra_training.loop import Objective, mixed_precision
+from ekphra_training.progress import track
+
+
+def ranking_loss(scores: Tensor, used: Tensor) -> Tensor:
+    """For each used word, a smooth hinge against the best-scoring unused ones."""
+    rivals = scores.masked_fill(used, -1e4).logsumexp(dim=1, keepdim=True)
+    return functional.softplus(rivals - scores) * used
 
 
 class AttributeObjective(Objective):
@@ -22,36 +32,72 @@ class AttributeObjective(Objective):
         self.network = heads.attributes
         self.weights = np.ones(len(train))
         self._columns = {word: column for column, word in enumerate(heads.vocabulary.attributes)}
+        self._folds = np.array([int(key, 16) % FOLDS for key in train.keys])
+        for fold, member in enumerate(heads.attributes.members):
+            for source in _sources(member):
+                if isinstance(source, Neighbours):
+                    kept = np.flatnonzero(self._folds == fold)[: len(source.shares)].tolist()
+                    pooled = stack_tokens((train.features(index).pooled() for index in kept), self.device)
+                    source.remember(pooled, self._shares(kept))
 
     def loss(self, indices: list[int]) -> Tensor:
+        losses = []
+        for fold, own in self._by_fold(indices):
+            tokens, shares = self._tokens(self.train, own), self._shares(own)
+            weight = torch.tensor([[len(self.train.examples[n].captions) ** 0.5] for n in own], device=self.device)
+            for source in _sources(self.heads.attributes.members[fold]):
+                if isinstance(source, Ranker):
+                    losses.append((ranking_loss(source(tokens).float(), shares > 0) * shares * weight).sum())
+                elif not isinstance(source, Neighbours):
+                    losses.append(
+                        functional.binary_cross_entropy_with_logits(source(tokens), shares, weight, reduction="sum")
+                    )
+        return torch.stack(losses).sum()
+
+    @torch.no_grad()
+    def held_out(self, model: Model) -> list[tuple[Attribute, ...]]:
+        """Each training image's words, from a member that never saw it."""
+
+        def predict(indices: Sequence[int]) -> Iterator[tuple[Attribute, ...]]:
+            for batch in batches(track(indices, "Predicting attributes", len(indices)), 128):
+                words: dict[int, tuple[Attribute, ...]] = {}
+                for fold, own in self._by_fold(batch):
+                    with mixed_precision(self.device):
+                        scores = self.heads.attributes.members[(fold + 1) % FOLDS](self._tokens(self.train, own))
+                    words |= {
+                        n: top_attributes(row, model)
+                        for n, row in zip(own, scores.sigmoid().cpu().numpy(), strict=True)
+                    }
+                yield from map(words.__getitem__, batch)
+
+        self.network.eval()
+        return workers.spread(predict, range(len(self.train)))
+
+    @torch.no_grad()
+    def evaluate(self) -> float:
+        """The percentage of reported words that some caption uses."""
+        model, hits = self.heads.to_model(), []
+        for batch in batches(range(len(self.dev)), 128):
+            for index, row in zip(batch, self.network(self._tokens(self.dev, batch))[0].cpu().numpy(), strict=True):
+                used = set(split_words(" ".join(self.dev.examples[index].captions)))
+                hits += [attribute.word in used for attribute in top_attributes(row, model)]
+        return 100 * float(np.mean(hits))
+
+    def _by_fold(self, indices: Sequence[int]) -> list[tuple[int, list[int]]]:
+        return [(fold, own) for fold in range(FOLDS) if (own := [n for n in indices if self._folds[n] == fold])]
+
+    def _tokens(self, corpus: Corpus, indices: Sequence[int]) -> Tensor:
+        return stack_tokens((corpus.features(index).coarse() for index in indices), self.device)
+
+    def _shares(self, indices: Sequence[int]) -> Tensor:
         shares = np.zeros((len(indices), len(self._columns)), np.float32)
-        captions = [self.train.examples[index].captions for index in indices]
-        for row, texts in enumerate(captions):
-            for text in texts:
+        for row, index in enumerate(indices):
+            for text in (texts := self.train.examples[index].captions):
                 shares[row, [self._columns[word] for word in self._columns.keys() & split_words(text)]] += 1 / len(
                     texts
                 )
-        wanted = torch.as_tensor(shares, device=self.device).clamp(max=1)
-        weight = torch.tensor([[len(texts) ** 0.5] for texts in captions], device=self.device)
-        return functional.binary_cross_entropy_with_logits(self.logits(indices, 0), wanted, weight, reduction="sum")
+        return torch.as_tensor(shares, device=self.device).clamp(max=1)
 
-    def logits(self, indices: Sequence[int], shift: int) -> Tensor:
-        """From the member that learns each training image, or with a `shift` of 1, from one that never saw it."""
-        members = np.array([(int(self.train.keys[index], 16) + shift) % FOLDS for index in indices])
-        logits = torch.zeros(len(indices), len(self._columns), device=self.device)
-        for member in set(members.tolist()):
-            rows = np.flatnonzero(members == member).tolist()
-            tokens = stack_tokens((self.train.features(indices[row]).coarse() for row in rows), self.device)
-            logits[rows] = self.heads.attributes.members[member](tokens)
-        return logits
 
-    def evaluate(self) -> float:
-        """The percentage of reported words that some caption uses."""
-        model = self.heads.to_model()
-        stages = (DetectorStage, AttributeStage)
-        scenes = run_stages(stages, corpus_scenes(self.dev, model), model, dev_runtime(self.device))
-        hits = []
-        for scene, example in zip(scenes, self.dev.examples, strict=True):
-            used = set(split_words(" ".join(example.captions)))
-            hits += [attribute.word in used for attribute in scene.attributes]
-        return 100 * float(np.mean(hits))
+def _sources(member: nn.Module) -> list[nn.Module]:
+    return list(member) if isinstance(member, Combined) else [member]

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ekphra.networks.decoder import Decoder
 from ekphra.networks.heads import Heads
+from ekphra.networks.lstm import LstmDecoder
 from ekphra.results import Result
 from ekphra.stages import STAGES
 from ekphra.vocabulary import END, UNKNOWN, split_words
@@ -15,9 +17,10 @@ from ekphra_training.cider import Cider
 from ekphra_training.corpus import Corpus
 from ekphra_training.evidence import Evidence
 from ekphra_training.loop import Objective
-from ekphra_training.scenes import corpus_scenes, dev_runtime, run_stages
+from ekphra_training.scenes import dev_runtime, run_stages
 
 LABEL_SMOOTHING = 0.1
+ATTENTION_WEIGHT = 0.003
 WITHOUT_PEOPLE = 1.5  # pictures without people are scarce in the training data, so they are drawn more often
 WITHOUT_IMAGE = 0.55
 
@@ -42,9 +45,43 @@ def pack(images: Sequence[Sequence[Sequence[int]]], device: torch.device) -> tup
     return first, second, third, fourth
 
 
+def score_words(
+    decoder: Decoder | LstmDecoder, scene: Sequence[Tensor], images: Sequence[Sequence[Sequence[int]]]
+) -> tuple[Tensor, Tensor, Tensor | float]:
+    """Logits for every word of every caption, those words, and the attention's regulariser.
+
+    An ensemble's members follow one another.
+    """
+    memory, device = decoder.remember(*scene), scene[0].device
+    if isinstance(decoder, Decoder):
+        words, positions, visible, targets = pack(images, device)
+        return (
+            decoder.logits(decoder.read(words, positions, visible, memory)[0][targets >= 0]),
+            targets[targets >= 0],
+            0,
+        )
+    words, _, _, targets = pack([[caption] for captions in images for caption in captions], device)
+    owners = torch.as_tensor(np.repeat(np.arange(len(images)), [len(captions) for captions in images]), device=device)
+    real, logits, penalties = targets >= 0, [], []
+    places = real.nonzero(as_tuple=True)
+    for number, member in enumerate(decoder.members):
+        states, attention = member.read(words, [part[owners, number] for part in memory])
+        logits.append(member.logits(states[places]))
+        penalties += [attention_penalty(weights, real).sum() for weights in attention]
+    return torch.cat(logits), targets[places].repeat(len(logits)), sum(penalties)
+
+
+def attention_penalty(weights: Tensor, real: Tensor) -> Tensor:
+    """Semantic Attention's g for each caption: low if a word attends to one attribute, and each has its turn.
+
+    `weights` is (captions, words, attributes), and `real` marks the words that aren't padding.
+    """
+    even = (weights * real[..., None]).sum(dim=1).norm(dim=1)
+    return even + ((weights + 1e-8).sqrt().sum(dim=2).square() * real).sum(dim=1)
+
+
 def caption_corpus(heads: Heads, corpus: Corpus, device: torch.device) -> list[Result]:
-    model = heads.to_model()
-    return list(run_stages(STAGES[1:], corpus_scenes(corpus, model), model, dev_runtime(device)))
+    return run_stages(STAGES[1:], corpus, heads.to_model(), dev_runtime(device), lambda _, result: result)
 
 
 class CaptionObjective(Objective):
@@ -54,26 +91,26 @@ class CaptionObjective(Objective):
         examples = evidence.examples
         self.captions = [[[*heads.vocabulary.encode(text), END] for text in one.captions] for one in examples]
         people = [example.shows_people for example in examples]
-        self.weights = np.where(people, 1, WITHOUT_PEOPLE) * np.where(evidence.has_image, 1, WITHOUT_IMAGE)
+        self.weights = np.where(people, 1, WITHOUT_PEOPLE if any(people) else 1)
+        self.weights = self.weights * np.where(evidence.has_image, 1, WITHOUT_IMAGE)
 
     def loss(self, indices: list[int]) -> Tensor:
-        longest = self.heads.config.decoder.max_words + 1
+        decoder, longest = self.heads.decoder, self.heads.config.decoder.max_words + 1
+        lengths = [12, longest] if isinstance(decoder, Decoder) else []
         groups = defaultdict(list)  # rows of like length run together, to spare padding
         for index in indices:
             captions = [caption[:longest] for caption in self.captions[index]]
-            groups[int(np.searchsorted([12, longest], sum(map(len, captions))))].append((index, captions))
-        states, targets = [], []
+            groups[int(np.searchsorted(lengths, sum(map(len, captions))))].append((index, captions))
+        losses = []
         for group in groups.values():
             members, images = zip(*group, strict=True)
-            words, positions, visible, wanted = pack(images, self.device)
-            memory = self.heads.decoder.remember(*self.evidence[members])
-            scored = (wanted >= 0) & (wanted != UNKNOWN)
-            states.append(self.heads.decoder.read(words, positions, visible, memory)[0][scored])
-            targets.append(wanted[scored])
-        # By hand, as `cross_entropy` would widen the largest tensor of the step to fp32.
-        every = self.heads.decoder.logits(torch.cat(states)).log_softmax(dim=1)
-        right = every.gather(1, torch.cat(targets)[:, None]).float().sum()
-        return -(1 - LABEL_SMOOTHING) * right - LABEL_SMOOTHING * every.sum(dim=1).float().sum() / every.shape[1]
+            logits, targets, penalty = score_words(decoder, self.evidence[members], images)
+            # By hand, as `cross_entropy` would widen the largest tensor of the step to fp32.
+            every = logits.log_softmax(dim=1)
+            right, mean = every.gather(1, targets[:, None])[:, 0].float(), every.sum(dim=1).float() / every.shape[1]
+            smoothed = (1 - LABEL_SMOOTHING) * right + LABEL_SMOOTHING * mean
+            losses.append(ATTENTION_WEIGHT * penalty - (smoothed * (targets != UNKNOWN)).sum())
+        return torch.stack(losses).sum()
 
     def evaluate(self) -> float:
         """CIDEr of the serving stages' captions."""

@@ -12,7 +12,7 @@ from ekphra.stages import DetectorStage
 from ekphra_training.average_precision import average_precision
 from ekphra_training.corpus import Corpus, stack_tokens
 from ekphra_training.loop import Objective
-from ekphra_training.scenes import corpus_scenes, dev_runtime, run_stages
+from ekphra_training.scenes import dev_runtime, run_stages
 
 MOST_OBJECTS = 24  # the largest of an image; the grid is too coarse for the rest of a crowd
 CELLS_AN_OBJECT = 9
@@ -51,9 +51,10 @@ class DetectorObjective(Objective):
     def evaluate(self) -> float:
         """AP50, counting faint proposals too."""
         model = self.heads.to_model()
+        assert model.config.detector
         model = replace(model, config=replace(model.config, detector=replace(model.config.detector, threshold=0.05)))
-        scenes = run_stages([DetectorStage], corpus_scenes(self.dev, model), model, dev_runtime(self.device))
-        return average_precision([scene.objects for scene in scenes], self.dev.examples)["AP50"]
+        found = run_stages([DetectorStage], self.dev, model, dev_runtime(self.device), lambda _, scene: scene.objects)
+        return average_precision(found, self.dev.examples)["AP50"]
 
     def _targets(self, indices: list[int]) -> tuple[Tensor, Tensor]:
         """Labels (batch, objects) and corners (batch, objects, 4). Unused slots lie outside the image."""

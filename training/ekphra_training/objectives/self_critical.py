@@ -5,26 +5,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ekphra.features import Floats
 from ekphra.networks.heads import Heads
-from ekphra.runtimes.torch import TorchRuntime
-from ekphra.search import Rules, Sampling, Words, run_searches
 from ekphra.vocabulary import END, split_words
 from ekphra_training.cider import Cider
 from ekphra_training.corpus import Corpus
 from ekphra_training.evidence import Evidence
-from ekphra_training.objectives.captions import CaptionObjective, pack
+from ekphra_training.objectives.captions import CaptionObjective, score_words
 
 SAMPLES = 6
 TEMPERATURE = 0.8
-
-
-class LengthOnly(Rules):
-    """The gradient is right only for samples from the very distribution that the loss uses."""
-
-    def apply(self, words: Words, scores: Floats) -> None:
-        if len(words) == self.max_words:
-            super().apply(words, scores)
 
 
 class SelfCriticalObjective(CaptionObjective):
@@ -36,12 +25,10 @@ class SelfCriticalObjective(CaptionObjective):
         end = heads.vocabulary.words[END]
         self._references = [[[*split_words(text), end] for text in one.captions] for one in evidence.examples]
         self._cider = Cider(self._references)
-        self._rules = LengthOnly(heads.vocabulary, heads.config.decoder.max_words)
 
     def loss(self, indices: list[int]) -> Tensor:
         decoder, names = self.heads.decoder.eval(), self.heads.vocabulary.words
-        state = decoder.start(*self.evidence[indices])
-        samples = self._sample(state, len(indices))
+        samples = self._sample(scene := self.evidence[indices])
         rewards = np.array(
             [
                 self._cider.score([[names[word] for word in caption] for caption in captions], self._references[index])
@@ -51,16 +38,26 @@ class SelfCriticalObjective(CaptionObjective):
         advantages = (rewards - rewards.mean(axis=1, keepdims=True)) / (rewards.std(axis=1, keepdims=True) + 0.05)
         by_word = np.repeat(advantages.ravel(), [len(caption) for captions in samples for caption in captions])
 
-        words, positions, visible, targets = pack(samples, self.device)
-        states, _ = decoder.read(words, positions, visible, state[: len(state) // 2])
-        logits = decoder.logits(states[targets >= 0]).float() / TEMPERATURE
-        surprise = functional.cross_entropy(logits, targets[targets >= 0], reduction="none")
+        logits, targets, _ = score_words(decoder, scene, samples)
+        surprise = functional.cross_entropy(logits.float() / TEMPERATURE, targets, reduction="none")
         return (surprise * torch.as_tensor(by_word, dtype=torch.float32, device=self.device)).sum() / SAMPLES
 
-    def _sample(self, state: tuple[Tensor, ...], images: int) -> list[list[list[int]]]:
-        random = np.random.default_rng(int(torch.randint(2**31, ())))
-        searches = [Sampling(self._rules, SAMPLES, TEMPERATURE, random) for _ in range(images)]
-        runtime = TorchRuntime(str(self.device), images)
-        run_searches(searches, runtime.wrap(self.heads.decoder.step), state, runtime)
+    @torch.no_grad()
+    def _sample(self, scene: list[Tensor]) -> list[list[list[int]]]:
+        """With none of serving's rules: the gradient is right only for the very distribution that the loss uses."""
+        decoder, longest, device = self.heads.decoder, self.heads.config.decoder.max_words, self.device
+        state, words = (
+            list(decoder.start(*scene)),
+            torch.full((len(scene[0]), SAMPLES, longest + 2), END, device=device),
+        )
+        own = torch.eye(SAMPLES, dtype=torch.bool, device=device).repeat(len(words), 1, longest)
+        for position in range(longest):
+            place, visible = torch.tensor([[position]], device=device), own[..., : (position + 1) * SAMPLES]
+            output, *state[-decoder.changing :] = decoder.step(words[..., position], place, visible, *state)
+            odds = (output / TEMPERATURE).softmax(dim=-1).cumsum(dim=-1)
+            drawn = torch.searchsorted(odds, torch.rand_like(odds[..., :1]) * odds[..., -1:])[..., 0]
+            words[..., position + 1] = drawn.where((words[..., position] != END) | (position == 0), END)
+            if (words[..., position + 1] == END).all():
+                break
         torch.clear_autocast_cache()  # it now holds copies of the weights that no gradient flows through
-        return [[[*words, END] for words, _ in search.finished] for search in searches]
+        return [[caption[: caption.index(END) + 1] for caption in image] for image in words[..., 1:].tolist()]

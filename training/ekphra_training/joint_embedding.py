@@ -1,0 +1,43 @@
+"""Trains a joint embedding of images and their descriptions."""
+
+from collections import Counter
+from dataclasses import replace
+
+import torch
+
+from ekphra.model import EmbeddingModel
+from ekphra.networks.embedding import JointEmbedding, split_units
+from ekphra.vocabulary import SPECIAL_WORDS, Vocabulary
+from ekphra_training.corpus import extract, stack_tokens
+from ekphra_training.job import Job
+from ekphra_training.objectives.embedding import EmbeddingObjective, group_classes
+from ekphra_training.phases import Phases
+from ekphra_training.recipes import EmbeddingRecipe
+
+LEAST_COUNT = 2
+
+
+def train_embedding(job: Job, recipe: EmbeddingRecipe, phases: Phases) -> EmbeddingModel:
+    config, runtime = recipe.model, phases.runtime
+    dev, corpus = (
+        extract(job.dev, config.encoder, runtime),
+        extract(job.examples, config.encoder, runtime, job.max_images),
+    )
+    classes = min(len(group_classes(some.examples, job.by_folder)) for some in (corpus, dev))
+    if classes < 2:
+        raise ValueError("the training data and the dev data each need two or more classes with readable images")
+    views = [corpus, *(extract(corpus.examples, config.encoder, runtime, view=view) for view in range(1, recipe.views))]
+    counts = Counter(
+        one for example in corpus.examples for text in example.captions for one in split_units(text, config.unit)
+    )
+    vocabulary = Vocabulary((*SPECIAL_WORDS, *sorted(one for one in counts if counts[one] >= LEAST_COUNT)), (), ())
+
+    torch.manual_seed(0)
+    network = JointEmbedding(config, vocabulary)
+    network.image.calibrate(stack_tokens(corpus.spread(), torch.device("cpu")))
+    objective = EmbeddingObjective(network.to(phases.device), views, dev, job.by_folder, recipe.symmetric)
+    phases.start(corpus.keys, vocabulary, list(corpus.examples))
+    phases.depend_on(recipe, objective.classes)
+    schedule = replace(recipe.captions, batch_size=min(recipe.captions.batch_size, len(objective.classes)))
+    phases.run("captions", objective, schedule, config.encoder)
+    return network.to_model()

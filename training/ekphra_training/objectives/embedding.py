@@ -1,0 +1,94 @@
+"""The structured hinge loss of DS-SJE and DA-SJE (Reed et al. 2016), and their two zero-shot jobs."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ekphra.networks.embedding import JointEmbedding
+from ekphra.parallel import batches
+from ekphra_training import workers
+from ekphra_training.corpus import Corpus, stack_tokens
+from ekphra_training.datasets import Example
+from ekphra_training.loop import Objective, Schedule
+
+MARGIN = 1.0
+RETRIEVED = 50
+
+Pair = tuple[int, int, int]  # a view, an image, and one of its captions
+
+
+def group_classes(examples: Sequence[Example], by_folder: bool) -> list[list[int]]:
+    """Each class's images. Without folders, each image is a class."""
+    classes = defaultdict(list)
+    for index, example in enumerate(examples):
+        classes[example.path.parent if by_folder else example.path].append(index)
+    return list(classes.values())
+
+
+def hinge(scores: Tensor, symmetric: bool) -> Tensor:
+    """`scores` is (images, texts), with the true pairs on the diagonal. Violations are summed."""
+    wrong, true = 1 - torch.eye(len(scores), device=scores.device), scores.diagonal()
+    against_texts = ((MARGIN + scores - true[:, None]).relu() * wrong).sum()
+    return against_texts + ((MARGIN + scores - true).relu() * wrong).sum() if symmetric else against_texts
+
+
+@torch.no_grad()
+def zero_shot(network: JointEmbedding, corpus: Corpus, by_folder: bool) -> dict[str, np.ndarray]:
+    """For each class, in percent: its images that choose it, and its share of the 50 that it retrieves.
+
+    A class is the mean of its descriptions. One with fewer than 50 images retrieves as many as it has.
+    """
+    classes, device = group_classes(corpus.examples, by_folder), network.image.mean.device
+    parts = batches((corpus.features(index).pooled() for index in range(len(corpus))), 1024)
+    images = torch.cat([network.images(stack_tokens(part, device)) for part in parts])
+    texts = torch.stack(
+        [network.meaning([text for n in own for text in corpus.examples[n].captions]) for own in classes]
+    )
+    chosen, right, retrieved = torch.cat([(part @ texts.T).argmax(dim=1) for part in images.split(1024)]).cpu(), [], []
+    for number, own in enumerate(classes):
+        right.append((chosen[own] == number).float().mean().item())
+        retrieved.append(np.isin((images @ texts[number]).topk(min(RETRIEVED, len(own))).indices.cpu(), own).mean())
+    return {"top-1": 100 * np.array(right), "AP@50": 100 * np.array(retrieved)}
+
+
+class EmbeddingObjective(Objective):
+    network: JointEmbedding
+
+    def __init__(self, network: JointEmbedding, views: Sequence[Corpus], dev: Corpus, by_folder: bool, symmetric: bool):
+        self.network, self._views, self._dev = network, views, dev
+        self._by_folder, self._symmetric = by_folder, symmetric
+        self.classes, self.weights = group_classes(views[0].examples, by_folder), np.ones(len(views[0]))
+
+    def batches(self, schedule: Schedule) -> Iterator[list[Pair]]:
+        """One image from each of some classes."""
+        for step in count():
+            random, batch = np.random.default_rng([schedule.seed, step]), []
+            chosen = random.choice(len(self.classes), schedule.batch_size, replace=False)
+            for own, (view, image, caption) in zip(
+                chosen, random.integers(2**31, size=(len(chosen), 3)).tolist(), strict=True
+            ):
+                index = self.classes[own][image % len(self.classes[own])]
+                batch.append((view % len(self._views), index, caption % len(self._views[0].examples[index].captions)))
+            yield batch
+
+    def own_loss(self, batch: list[Pair]) -> Tensor:
+        return self.loss(batch)
+
+    def loss(self, indices: list[Pair]) -> Tensor:
+        """Every pair counts in every other's loss. So a worker scores all images against its own texts, and takes the
+        other scores as given."""
+        own, network = slice(workers.rank(), None, workers.count()), self.network
+        tokens = stack_tokens((self._views[view].features(index).pooled() for view, index, _ in indices), self.device)
+        texts = network.encode([self._views[0].examples[index].captions[caption] for _, index, caption in indices[own]])
+        scores = torch.zeros(len(indices), len(indices), device=self.device)
+        scores[:, own] = (network.images(tokens) @ network.text(texts).float().T).float()
+        workers.add_up([every := scores.detach().clone()])
+        loss = hinge(every + scores - scores.detach(), self._symmetric)
+        return loss - loss.detach() * (1 - 1 / workers.count())
+
+    def evaluate(self) -> float:
+        return float(np.mean(list(zero_shot(self.network, self._dev, self._by_folder).values())))
