@@ -11,14 +11,15 @@ import click
 import psutil
 from kafka import KafkaProducer
 
+from benchmarks import serving
 from benchmarks.photos import folder_argument, full_size
-from benchmarks.serving import callers, rate
+from ekphra.images import read_pixels, save_pixels
 from ekphra_services.kafka.admin import REQUESTS, ensure_topics
 from ekphra_services.kafka.settings import Cluster
 from scripts.broker import Broker, free_port
 from scripts.processes import Server, wait_for
 
-CALLERS, WARM = 32, 300
+WARM = 300
 
 # A prelude: each stage works once, and then repeats that outcome, which so has a true size.
 FREE = """
@@ -48,14 +49,15 @@ def report(name: str, server: Server, work: Callable[[], object]) -> None:
     print(f"{name}: {images / seconds:.0f} images/s, {1000 * busy / images:.2f} ms of processor an image, {memory} MB")
 
 
-def measure(name: str, options: list[str], images: list[bytes], broker: Broker) -> None:
+def measure(name: str, options: list[str], images: list[bytes], broker: Broker, callers: int = 32) -> None:
+    print(f"{name}: {sum(map(len, images)) // len(images) >> 10} KB an image")
     cluster = Cluster(broker.address, prefix=name)
     with Server(
         *options, "--kafka", broker.address, "--topic-prefix", name, "--no-create-topics", prelude=FREE
     ) as server:
-        for interface, call in callers(server).items():
-            rate(call, images[:WARM], CALLERS)
-            report(f"{name}, {interface}", server, partial(rate, call, images, CALLERS))
+        for interface, call in serving.callers(server).items():
+            serving.rate(call, images[:WARM], callers)
+            report(f"{name}, {interface}", server, partial(serving.rate, call, images, callers))
 
         # The consumer waits for its last topic, so that the whole backlog is there when it starts.
         ensure_topics(cluster, {cluster.topic("requests"): REQUESTS})
@@ -77,10 +79,13 @@ def measure(name: str, options: list[str], images: list[bytes], broker: Broker) 
 def main(folder: Path, count: int) -> None:
     photos = [path.read_bytes() for path in full_size(folder)]
     images = [photos[number % len(photos)] for number in range(count)]
-    print(f"{sum(map(len, images)) // count >> 10} KB an image")
     with tempfile.TemporaryDirectory() as scratch, Broker(Path(scratch), free_port()) as broker:
         measure("alone", [], images, broker)
-        measure("ray", ["--ray", "--ray-stage", "all:max=1"], images[: count // 4], broker)
+        measure(
+            "small", [], [save_pixels(read_pixels(one, 320), "JPEG") for one in photos[:200]] * (count // 200), broker
+        )
+        # As many items at once as a GPU replica takes, so that calls are shared.
+        measure("ray", ["--ray", "--ray-stage", "all:max=1,threads=64"], images, broker, callers=128)
 
 
 if __name__ == "__main__":

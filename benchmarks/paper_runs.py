@@ -78,7 +78,9 @@ def observe(model: Model | EmbeddingModel, job: Job, data: Path, name: str) -> d
         other = "coco" if name == "flickr8k" else "flickr8k"
         written[f"on {other}"] = results(extract(read_split(data, other, "test"), model.config.encoder, runtime))
         notes["novel, best"] = novelty((one.caption for one in written["beam 20"]), job.examples)
-        notes["novel, 15 best"] = novelty((n.caption for one in written["beam 20"] for n in one.candidates), job.examples)
+        notes["novel, 15 best"] = novelty(
+            (n.caption for one in written["beam 20"] for n in one.candidates), job.examples
+        )
         notes |= {word: nearest_words(model, word, 3) for word in ("car", "boy", "street", "horse")}
     if model.config.name == "att-fcn":
         scenes = zip(results(stages=STAGES[1:2]), test.examples, strict=True)

@@ -23,7 +23,7 @@ class Recipe:
 
     model: ModelConfig | None  # None goes on from a trained model
     captions: Schedule
-    detector: Schedule = Schedule(5, 48, 0.002, 0.05, evaluations=1)
+    detector: Schedule = Schedule(6, 128, 0.002, 0.05, evaluations=1)
     attributes: Schedule = Schedule(6, 128, 0.002, 0.1, evaluations=1)
     self_critical: Schedule | None = None
     self_critical_share: float = 0.5  # of that phase's change to the weights that is kept; all of it reads worse
@@ -68,13 +68,13 @@ SMOKE = Recipe(
     least_word_count=2,
 )
 
-LSTM = Schedule(12, 128, 0.002, 0.1, evaluations=3, momentum=0.0)
+LSTM = Schedule(10, 256, 0.002, 0.3, evaluations=3, momentum=0.0)
 
 
 def _lstm(name: str, detector: bool = False, attributes: SourcesConfig | None = None, **decoder: Any) -> Recipe:
     encoder = RESNET if detector or decoder.get("image", True) else NO_ENCODER
     model = ModelConfig(name, 2, encoder, DetectorConfig() if detector else None, attributes, LstmConfig(**decoder))
-    return Recipe(model, LSTM, least_steps=1500)
+    return Recipe(model, LSTM, least_steps=600)
 
 
 def _obj2text(name: str, layout: str, detector: bool = False, image: bool = False) -> Recipe:

@@ -126,7 +126,8 @@ class LstmDecoder(nn.Module):
     def step(self, words: Tensor, position: Tensor, visible: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         slots, entries = visible.shape[1:]
         index = torch.arange(entries, device=words.device)
-        parents = (index * (visible & (index < entries - slots))).amax(dim=-1) % slots  # of the last step's entries
+        latest = (index * (visible & (index < position * slots))).amax(dim=-1)  # of the entries from earlier steps
+        parents = latest - (position - 1).clamp(min=0) * slots
         outputs = []
         for number, member in enumerate(self.members):
             attributes, prior, *past = (part[:, number] for part in state)
