@@ -43,7 +43,17 @@ def upgrade(images: list[bytes]) -> None:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         broker = stack.enter_context(Broker(scratch, free_port()))
         cluster = stack.enter_context(RayNodes({"num-cpus": 1}, {"num-cpus": 1}))
-        options = ["--ray", "--ray-address", "auto", "--ray-stage", "all:max=1", "--kafka", broker.address]
+        options = [
+            "--ray",
+            "--ray-address",
+            "auto",
+            "--ray-stage",
+            "all:max=1",
+            "--ray-stage",
+            "encoder:cpus=0.6",
+            "--kafka",
+            broker.address,
+        ]
         new_model = renamed_model(scratch / "new")
         ekphra.Captioner(new_model, device="cpu")
         old = stack.enter_context(Server(*options, env=cluster.env))

@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from ekphra_training.coco import read_examples
 from PIL import Image, ImageSequence
 
 from conftest import ASTRONAUT, CAT, COFFEE, MOTORCYCLE, encoded, photo
@@ -22,6 +21,7 @@ from ekphra.stages import STAGES
 from ekphra.stages.decoder import scene_arrays
 from ekphra.vocabulary import split_words
 from ekphra_training.cider import Cider
+from ekphra_training.datasets import read_examples
 
 
 def anonymous(result):
@@ -51,7 +51,7 @@ def test_a_photo_gets_its_caption_and_evidence(captioner, path, word, label):
 
 
 def test_captions_of_unseen_photos_match_their_references(captioner, sample):
-    examples = read_examples(sample / "dev", sample / "annotations/captions_dev.json")[:100]
+    examples = read_examples(sample / "dev", [sample / "annotations/captions_dev.json"])[:100]
     references = [[split_words(text) for text in example.captions] for example in examples]
     cider, results = Cider(references), captioner.caption_many(example.path for example in examples)
     scores = [cider.score([split_words(one.caption)], known) for one, known in zip(results, references, strict=True)]

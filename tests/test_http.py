@@ -112,7 +112,7 @@ def test_the_page_captions_a_file_chosen_by_keyboard(browser, server, captioner)
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     result = captioner.caption(CAT)
-    expect(page.locator(".caption")).to_have_text(result.caption)
+    expect(page.locator(".card .caption")).to_have_text(result.caption)
     expect(page.locator(".attributes li")).to_have_text([attribute.word for attribute in result.attributes])
     expect(page.locator(".confidence span")).to_contain_text(f"{result.confidence:.0%}")
     picture, box = page.locator("img").bounding_box(), page.locator(".box").first.bounding_box()
@@ -134,7 +134,7 @@ def test_the_page_takes_drops_and_pastes_and_shows_names_as_text(browser, server
         data.items.add(new File(["junk"], "{name}"));
         document.dispatchEvent({event});
     }}""")
-    expect(page.locator(".caption")).to_contain_text(["cat", "not a JPEG"])
+    expect(page.locator(".card .caption")).to_contain_text(["cat", "not a JPEG"])
     expect(page.locator(".name")).to_have_text(["cat.jpg", name])
 
 
@@ -144,4 +144,18 @@ def test_the_page_asks_for_the_token(browser, serve):
     page.locator("#files").set_input_files(CAT)
     expect(page.locator("#token")).to_be_focused()
     page.keyboard.type("secret\n")
-    expect(page.locator(".caption")).to_contain_text("cat")
+    expect(page.locator(".card .caption")).to_contain_text("cat")
+
+
+def test_drawing_boxes_on_the_page_gives_a_caption(browser, server):
+    page = browser.new_page(viewport={"width": 900, "height": 1000})
+    page.goto(server.http)
+    page.locator("summary").click()
+    for label, corners in (("horse", (100, 130, 460, 390)), ("person", (230, 40, 340, 260))):
+        page.locator("#sketch select").select_option(label, timeout=120_000)
+        start, end = ({"x": x, "y": y} for x, y in (corners[:2], corners[2:]))
+        page.drag_and_drop("#canvas", "#canvas", source_position=start, target_position=end)
+    expect(page.locator("#canvas .box")).to_have_text(["horse", "person"])
+    expect(page.locator("#sketch .caption")).to_contain_text("riding")
+    page.locator("#undo").click()
+    expect(page.locator("#sketch .caption")).not_to_contain_text("riding")

@@ -81,14 +81,15 @@ def work(rank, folder):
     distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
     reports = []
     fit(objective := Line(), SCHEDULE, folder / "two.pt", "run", reports.append)
-    torch.save((weights(objective), len(reports)), folder / f"{rank}.pt")
+    torch.save((weights(objective), reports), folder / f"{rank}.pt")
     distributed.destroy_process_group()
 
 
-def test_two_workers_reach_one_workers_weights_and_report_equally(tmp_path):
-    fit(alone := Line(), SCHEDULE, tmp_path / "one.pt", "run")
+def test_two_workers_reach_one_workers_weights_and_losses(tmp_path):
+    fit(alone := Line(), SCHEDULE, tmp_path / "one.pt", "run", (expected := []).append)
     multiprocessing.spawn(work, (tmp_path,), nprocs=2)
     for rank in (0, 1):
         reached, reports = torch.load(tmp_path / f"{rank}.pt")
         torch.testing.assert_close(reached, weights(alone), atol=1e-3, rtol=0)
-        assert reports == SCHEDULE.evaluations
+        assert reports == [pytest.approx(one, rel=0.05, abs=0.01) for one in expected]
+    assert sum("dev" in one for one in expected) == SCHEDULE.evaluations

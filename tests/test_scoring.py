@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from ekphra_training.coco import Example
 from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider as StandardCider
@@ -14,6 +13,7 @@ from conftest import CAT, COFFEE, MOTORCYCLE, PHOTOS, run
 from ekphra.results import Box, Object
 from ekphra_training.average_precision import average_precision
 from ekphra_training.cider import Cider
+from ekphra_training.datasets import Example
 from ekphra_training.scoring import _tokenize
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="the standard scorers need Java")

@@ -4,15 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from ekphra_training.coco import Example, read_examples
+import torch
 
 from conftest import CAT, COFFEE, MOTORCYCLE, run
 from ekphra import Captioner, Request
 from ekphra.model import BUILT_IN
 from ekphra.results import Box, Object
 from ekphra_training import corpus
+from ekphra_training.datasets import Example, read_examples
 from ekphra_training.imageless import find_imageless, stand_in
+from ekphra_training.job import Job
+from ekphra_training.recipes import FINE_TUNE
 from ekphra_training.selection import most_useful_first
+from ekphra_training.tuning import new_words
 
 
 @pytest.fixture
@@ -75,11 +79,11 @@ def test_boxes_become_fractions_and_crowds_are_left_out(tmp_path):
     }
     for name, content in files.items():
         (tmp_path / name).write_text(json.dumps(content), encoding="utf-8-sig")
-    (example,) = read_examples(tmp_path, tmp_path / "captions.json", tmp_path / "boxes.json")
+    (example,) = read_examples(tmp_path, [tmp_path / "captions.json"], tmp_path / "boxes.json")
     ((label, box),) = [(found.label, found.box) for found in example.objects]
     assert (label, box.left, box.top, box.width, box.height) == ("cat", 0.25, 0.1, 0.5, 0.5)
     with pytest.raises(ValueError, match="not a COCO captions file"):
-        read_examples(tmp_path, tmp_path / "boxes.json")
+        read_examples(tmp_path, [tmp_path / "boxes.json"])
 
 
 def training_command(sample, output):
@@ -96,6 +100,8 @@ def test_one_command_trains_a_model_that_captions(sample, tmp_path):
     scores = {line.split(",")[0]: float(line.split()[-1]) for line in done.stderr.splitlines() if ", dev " in line}
     assert list(scores) == ["detector", "attributes", "captions", "self-critical"]
     assert scores["attributes"] > 15 and scores["self-critical"] > 15
+    # As the first release wrote it. If it changes, that release's checkpoints no longer resume.
+    assert torch.load(tmp_path / "checkpoints/self-critical.pt")["identity"] == "IDENTITY"
     trained = Captioner(tmp_path)
     assert trained.model.id in done.stdout
     assert len({result.caption for result in trained.caption_many(sorted((sample / "dev").iterdir())[:10])}) > 3
@@ -104,3 +110,14 @@ def test_one_command_trains_a_model_that_captions(sample, tmp_path):
 def test_training_never_replaces_someone_elses_model(sample, tmp_path):
     shutil.copytree(BUILT_IN / "default", tmp_path / "model")
     assert "already holds a model" in run(*training_command(sample, tmp_path / "model"), status=2).stderr
+
+
+def test_two_runs_never_share_a_folder(tmp_path):
+    job = Job(FINE_TUNE, [], [], tmp_path)
+    with job.claim(), pytest.raises(ValueError, match="another run"), job.claim():
+        pass
+
+
+def test_new_words_keep_their_spelling(captioner):
+    texts = ("Zorbly cat by McQuill.", "A zorbly Acme cat.", "ACME CAT")
+    assert new_words(captioner.model.vocabulary, [Example(0, CAT, texts)]) == ["zorbly", "Acme", "McQuill"]

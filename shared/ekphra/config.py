@@ -119,7 +119,8 @@ class EmbeddingConfig:
     text: Literal["bow", "cnn", "lstm", "cnn-rnn"] = "cnn-rnn"
     width: int = 256
     size: int = 1024
-    dropout: float = 0.5
+    dropout: float = 0.3
+    cosine: bool = True  # vectors have unit length; the paper leaves them as they come
 
 
 def read_config(stated: dict[str, Any]) -> ModelConfig | EmbeddingConfig:

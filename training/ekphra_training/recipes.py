@@ -38,7 +38,7 @@ class Recipe:
 class EmbeddingRecipe:
     model: EmbeddingConfig
     symmetric: bool
-    captions: Schedule = Schedule(20, 40, 0.0007, 0.1, evaluations=5, momentum=0.0)
+    captions: Schedule = Schedule(20, 40, 0.0015, 0.1, evaluations=2, momentum=0.0)
     views: int = 10
 
 
@@ -86,14 +86,14 @@ def _attention(name: str, fusion: str, *sources: Any) -> Recipe:
     return _lstm(name, attributes=SourcesConfig(count=count, sources=sources), fusion=fusion, embedding=300)
 
 
-SELF_CRITICAL = Schedule(1, 64, 0.0001, evaluations=2)
+SJE_DOT = replace(EmbeddingRecipe.captions, learning_rate=0.0007)
 
 _NAMED: list[Recipe | EmbeddingRecipe] = [
     DEFAULT,
     SMOKE,
     replace(
-        _lstm("classic", True, SourcesConfig(), layout="boxes", fusion="att", embedding=300),
-        self_critical=SELF_CRITICAL,
+        _lstm("classic", True, SourcesConfig(), layout="boxes", fusion="att", embedding=300, dropout=0.3),
+        self_critical=Schedule(2, 64, 0.0002),
         self_critical_share=1,
         imageless=True,
     ),
@@ -113,6 +113,10 @@ _NAMED: list[Recipe | EmbeddingRecipe] = [
         for unit in ("word", "char")
         for text in ("bow", "cnn", "lstm", "cnn-rnn")
         if (unit, text) != ("char", "bow")
+    ),
+    *(
+        EmbeddingRecipe(EmbeddingConfig(f"{loss}-sje-word-cnn-rnn-dot", cosine=False), loss == "ds", SJE_DOT)
+        for loss in ("ds", "da")
     ),
 ]
 

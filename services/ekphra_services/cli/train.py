@@ -26,6 +26,7 @@ from ekphra_services.cli.options import (
 @click.option("--output", type=click.Path(file_okay=False, path_type=Path), required=True, help="The model's folder.")
 @click.option("--recipe", default="fine-tune", show_default=True, help="Or default, classic, or a paper's.")
 @click.option("--model", "base", help="The model to fine-tune.  [default: default]")
+@click.option("--model-captions", type=FILE, help="More captions, by a model. Self-critical training skips them.")
 @click.option("--boxes", type=FILE, help="A COCO instances file, for recipes that learn layouts.")
 @click.option("--dev-images", type=FOLDER, help="[default: --images]")
 @click.option(
@@ -46,6 +47,7 @@ def train(
     output: Path,
     recipe: str,
     base: str | None,
+    model_captions: Path | None,
     boxes: Path | None,
     dev_images: Path | None,
     dev_captions: tuple[Path, ...],
@@ -62,7 +64,7 @@ def train(
 
     from ekphra.model import Model, open_model
     from ekphra_services.ray.session import ray_session
-    from ekphra_training.datasets import read_examples
+    from ekphra_training.datasets import read_examples, with_model_captions
     from ekphra_training.job import Job
     from ekphra_training.recipes import RECIPES, Recipe
 
@@ -81,6 +83,8 @@ def train(
     if options["detector"] and Path(options["detector"]).is_file():
         options["detector"] = str(Path(options["detector"]).absolute())
     examples = read_examples(images, captions, boxes)
+    if model_captions:
+        examples = with_model_captions(examples, read_examples(images, [model_captions]))
     dev = read_examples(dev_images or images, dev_captions, dev_boxes or boxes) if dev_images or dev_captions else []
     job = Job(chosen, examples, dev, output.resolve(), base=start, **options).divided()
     with job.claim(), logging_redirect_tqdm():

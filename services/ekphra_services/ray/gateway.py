@@ -16,6 +16,7 @@ from ekphra_services.ray.stage import ServeStage
 from ekphra_services.telemetry import RAY_REPLICAS
 
 STATUS_SECONDS = 2
+START_SECONDS = 30  # after this Serve says what a replica waits for, such as a free core
 RUNNING: Any = "RUNNING"  # Serve's own enumeration is private
 
 
@@ -23,8 +24,13 @@ class Application:
     def __init__(self, name: str, model_id: str) -> None:
         """Wait until the application runs."""
         self._name, backoff = name, Backoff("stage", application=name)
-        while not (self._replicas() and serve.status().applications[name].status == "RUNNING"):
-            time.sleep(backoff.after(f"the application {name} isn't running"))
+        start = time.monotonic()
+        while not (status := serve.status().applications.get(name)) or status.status != "RUNNING":
+            reason = " ".join([status.message, *(one.message for one in status.deployments.values())]) if status else ""
+            if status and status.status == "DEPLOY_FAILED":
+                raise OSError(f"Ray Serve couldn't start the stages: {reason}")
+            slow = time.monotonic() - start > START_SECONDS
+            time.sleep(backoff.after(f"the application {name} isn't running yet. {reason}") if slow else 0.2)
         self.stages = {stage: ServeStage(stage, name) for stage in STAGE_NAMES}
         served, self._slots = self.stages["encoder"].handle.describe.remote().result()
         if served != model_id:
@@ -52,10 +58,8 @@ class Application:
 def deployed(name: str, args: Mapping[str, Any]) -> Iterator[None]:
     serve.start(proxy_location="Disabled")  # its proxies have no authentication
     try:
-        serve.run(build(args), name=name, route_prefix=None)
-    except RuntimeError as error:
-        raise OSError(f"Ray Serve couldn't start the stages: {error}") from error
-    else:
+        target = serve.RunTarget(build(args), name, route_prefix=None)
+        serve.run_many([target], wait_for_ingress_deployment_creation=False, wait_for_applications_running=False)
         yield
     finally:
         serve.delete(name)

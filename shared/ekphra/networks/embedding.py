@@ -31,10 +31,10 @@ class TextEncoder(nn.Module):
         self.cnn = nn.Sequential(*layers) if "cnn" in self.kind else None
         inputs = 2 * width if self.cnn else width
         self.rnn = Recurrent(inputs, inputs) if self.kind in ("lstm", "cnn-rnn") else None
-        self.dropout, self.output = nn.Dropout(config.dropout / 2), nn.Linear(inputs, config.size)
+        self.output = nn.Linear(inputs, config.size)
 
     def forward(self, ids: Tensor) -> Tensor:
-        x, counted = self.dropout(self.embedding(ids)), ids != END
+        x, counted = self.embedding(ids), ids != END
         if self.kind == "bow":  # a word counts once
             counted &= ~(ids[:, :, None] == ids[:, None]).tril(-1).any(dim=-1)
         if self.cnn:
@@ -43,7 +43,7 @@ class TextEncoder(nn.Module):
         if self.rnn:
             x = self.rnn(x)
         mean = (x * counted[..., None]).sum(dim=1) / counted.sum(dim=1, keepdim=True).clamp(min=1)
-        return self.output(self.dropout(x.amax(dim=1) if self.kind == "cnn" else mean))
+        return self.output(x.amax(dim=1) if self.kind == "cnn" else mean)
 
 
 class JointEmbedding(nn.Module):
@@ -54,18 +54,24 @@ class JointEmbedding(nn.Module):
         self.text = TextEncoder(config, len(vocabulary.words))
 
     def encode(self, texts: Sequence[str]) -> Tensor:
-        """The input of `text`. A long text is cut."""
+        """The input of `texts`. A long text is cut."""
         length, known = LENGTHS[self.config.unit], self.vocabulary.word_ids
         rows = ([known.get(one, UNKNOWN) for one in split_units(text, self.config.unit)[:length]] for text in texts)
         return torch.tensor([row + [END] * (length - len(row)) for row in rows], device=self.image.mean.device)
 
     def images(self, tokens: Tensor) -> Tensor:
-        return self.image(tokens).float() * self.config.size**-0.5
+        return self._scaled(self.image(tokens) * self.config.size**-0.5)
+
+    def texts(self, ids: Tensor) -> Tensor:
+        return self._scaled(self.text(ids))
 
     @torch.no_grad()
     def meaning(self, descriptions: Sequence[str]) -> Tensor:
         """The mean of the descriptions' vectors."""
-        return torch.cat([self.text(part) for part in self.encode(descriptions).split(1024)]).float().mean(dim=0)
+        return self._scaled(torch.cat([self.texts(part) for part in self.encode(descriptions).split(1024)]).mean(dim=0))
 
     def to_model(self) -> EmbeddingModel:
         return EmbeddingModel(self.config, self.vocabulary, save_weights(self, self.config.encoder))
+
+    def _scaled(self, vectors: Tensor) -> Tensor:
+        return nn.functional.normalize(vectors.float(), dim=-1) if self.config.cosine else vectors.float()

@@ -19,6 +19,8 @@ class TorchRuntime:
             torch.zeros(1, device=device)
         except (RuntimeError, AssertionError, ImportError) as error:
             raise ValueError(f"the device {device} can't be used: {str(error).splitlines()[0]}") from error
+        if device.startswith("cuda"):  # in TF32, a convolution's result depends on the image's place in its batch
+            torch.backends.cudnn.allow_tf32 = False
         self.batch_size = batch_size
         self.device = device
         self._turn = threading.Lock()  # one call fills the device, while other threads read images
@@ -37,6 +39,11 @@ class TorchRuntime:
     def wrap(self, function: Graph) -> Graph:
         def run(*inputs: np.ndarray | torch.Tensor) -> list[torch.Tensor]:
             with self._turn, torch.no_grad():
-                return list(function(*(torch.as_tensor(array, device=self.device) for array in inputs)))
+                return list(function(*map(self._place, inputs)))
 
         return run
+
+    def _place(self, array: np.ndarray | torch.Tensor) -> torch.Tensor:
+        return torch.as_tensor(
+            np.require(array, requirements="W") if isinstance(array, np.ndarray) else array, device=self.device
+        )

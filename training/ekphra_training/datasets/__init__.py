@@ -12,7 +12,7 @@ from ekphra_training.datasets.example import Example, left_out, read_text
 from ekphra_training.datasets.finder import Finder
 from ekphra_training.datasets.tables import read_table
 
-__all__ = ["Example", "read_examples"]
+__all__ = ["Example", "read_examples", "with_model_captions"]
 
 
 def read_examples(images: Path | None, captions: Sequence[Path], boxes: Path | None = None) -> list[Example]:
@@ -35,6 +35,15 @@ def read_examples(images: Path | None, captions: Sequence[Path], boxes: Path | N
             f"found no captions in {', '.join(map(str, captions)) or f'.txt files beside the images in {images}'}"
         )
     return examples
+
+
+def with_model_captions(examples: Sequence[Example], modelled: Sequence[Example]) -> list[Example]:
+    more = {one.path: one.captions for one in modelled}
+    left_out("captions by a model, for images that have no other", list(more.keys() - {one.path for one in examples}))
+    return [
+        replace(one, captions=one.captions + more.get(one.path, ()), modelled=len(more.get(one.path, ())))
+        for one in examples
+    ]
 
 
 def _read_file(path: Path) -> list[Example]:

@@ -24,6 +24,11 @@ class Example:
     captions: tuple[str, ...]
     objects: tuple[Object, ...] | None = None  # None where nobody drew its boxes
     split: str = ""  # as a Karpathy file gives it
+    modelled: int = 0  # how many of the captions, the last ones, a model wrote
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        return self.captions[: len(self.captions) - self.modelled]
 
     @property
     def shows_people(self) -> bool:

@@ -47,7 +47,7 @@ def read_table(text: str) -> list[Example]:
     for line, cells in rows:
         if len(cells) > width and captions != [width - 1]:
             raise ValueError(f"line {line} has more cells than its header: put a caption with a {separator} in quotes")
-        cells = [*cells[: width - 1], separator.join(cells[width - 1 :]), *[""] * width]
+        cells = [*cells[: width - 1], f"{separator} ".join(cells[width - 1 :]), *[""] * width]
         if name := cells[image].strip():
             texts = tuple(filter(None, (cells[column].strip() for column in captions)))
             examples.append(Example(name, Path(name), texts))

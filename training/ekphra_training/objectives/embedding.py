@@ -16,6 +16,7 @@ from ekphra_training.datasets import Example
 from ekphra_training.loop import Objective, Schedule
 
 MARGIN = 1.0
+COSINE_SCALE = 4.0  # so that the margin is a quarter of the best score
 RETRIEVED = 50
 
 Pair = tuple[int, int, int]  # a view, an image, and one of its captions
@@ -85,7 +86,8 @@ class EmbeddingObjective(Objective):
         tokens = stack_tokens((self._views[view].features(index).pooled() for view, index, _ in indices), self.device)
         texts = network.encode([self._views[0].examples[index].captions[caption] for _, index, caption in indices[own]])
         scores = torch.zeros(len(indices), len(indices), device=self.device)
-        scores[:, own] = (network.images(tokens) @ network.text(texts).float().T).float()
+        scale = COSINE_SCALE if network.config.cosine else 1
+        scores[:, own] = scale * (network.images(tokens) @ network.texts(texts).T).float()
         workers.add_up([every := scores.detach().clone()])
         loss = hinge(every + scores - scores.detach(), self._symmetric)
         return loss - loss.detach() * (1 - 1 / workers.count())

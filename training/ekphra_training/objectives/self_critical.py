@@ -19,11 +19,11 @@ TEMPERATURE = 0.8
 class SelfCriticalObjective(CaptionObjective):
     def __init__(self, heads: Heads, evidence: Evidence, dev: Corpus) -> None:
         super().__init__(heads, evidence, dev)
-        references = [len(captions) for captions in self.captions]  # the more, the surer the reward
+        references = [len(one.references) for one in evidence.examples]  # the more, the surer the reward
         self.weights = self.weights * evidence.has_image * references
         # The end counts as a word, or stopping on "with a" would pay.
         end = heads.vocabulary.words[END]
-        self._references = [[[*split_words(text), end] for text in one.captions] for one in evidence.examples]
+        self._references = [[[*split_words(text), end] for text in one.references] for one in evidence.examples]
         self._cider = Cider(self._references)
 
     def loss(self, indices: list[int]) -> Tensor:
