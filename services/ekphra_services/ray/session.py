@@ -12,6 +12,15 @@ from ekphra.files import cache_folder
 
 NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9"}
 
+# Otherwise a private Ray's housekeeping takes a tenth of a small machine, for figures that nobody reads.
+LIGHT = {
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "10000",
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_enable_metrics_collection": "false",
+    "RAY_task_events_report_interval_ms": "0",
+}
+
 
 def private_environment(home: Path) -> dict[str, str]:
     """The variables for a Ray on loopback, which keeps its token in `home`. Caches stay where they are."""
@@ -32,7 +41,7 @@ def ray_session(address: str | None) -> Iterator[None]:
     """Enter it before anything imports Ray, which reads its variables once."""
     with tempfile.TemporaryDirectory(prefix="ekphra-") as home:
         own_home = str(Path.home())
-        os.environ.update(NO_REPORTS if address else private_environment(Path(home)))
+        os.environ.update(NO_REPORTS if address else LIGHT | private_environment(Path(home)))
         os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # or a thread that outlives the session starts a Ray of its own
 
         import ray

@@ -44,7 +44,7 @@ class ServeStage:
             self._in_hand -= 1
 
     def _share(self) -> int:
-        return min(max(self._in_hand // (2 * max(self.replicas, 1)), 1), LARGEST_CALL)
+        return min(max(self._in_hand // max(2 * self.replicas - 1, 1), 1), LARGEST_CALL)
 
     def _send(self) -> None:
         while self._waiting:
