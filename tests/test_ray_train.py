@@ -39,12 +39,12 @@ def test_the_rayjob_learns_a_users_wording_though_a_worker_is_killed(sample, cap
             worker.kill()
         log = job.communicate(timeout=600)[1]
     assert job.returncode == 0, log
-    assert log.count("Training on 2 workers (cpu, gloo)") == 2 and log.count("step 150 of 300") == 1
+    assert log.count("Workers: 2 (cpu, gloo)") == 2 and log.count("step 75 of 150") == 1
     assert "gone.jpg" in log and "mute.jpg" in log
 
     curves = EventAccumulator(str(model / "curves/captions")).Reload()
     losses = curves.Scalars("captions/loss")
-    assert losses[-1].value < losses[0].value and [one.step for one in curves.Scalars("captions/dev")] == [150, 300]
+    assert losses[-1].value < losses[0].value and [one.step for one in curves.Scalars("captions/dev")] == [75, 150]
     assert all(
         one.caption.endswith(" as seen by Zorblat.")
         for one in Captioner(model, device="cpu-fp32").caption_many(photos[24:])

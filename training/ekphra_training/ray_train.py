@@ -86,7 +86,7 @@ def _work(config: dict[str, Any]) -> None:
         own.setLevel(logging.INFO if first else logging.ERROR)
         own.addHandler(QueueHandler(events))
     device = str(get_device()) if get_device().type == "cuda" else "cpu-fp32" if job.device == "cpu-fp32" else "cpu"
-    log.info("Training on %d workers (%s, %s)", workers.count(), device, torch.distributed.get_backend())
+    log.info("Workers: %d (%s, %s)", workers.count(), device, torch.distributed.get_backend())
     try:
         train(replace(job, device=device), lambda metrics: "dev" in metrics and ray.train.report(metrics))
     except ValueError as error:  # the user's mistake, which another attempt wouldn't mend

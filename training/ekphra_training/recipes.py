@@ -42,7 +42,7 @@ class EmbeddingRecipe:
     views: int = 10
 
 
-FINE_TUNE = Recipe(None, Schedule(3, 16, 0.0006, 0.05, evaluations=2), least_steps=300)
+FINE_TUNE = Recipe(None, Schedule(3, 16, 0.0002, 0.05, evaluations=2), least_steps=150)
 
 DEFAULT = Recipe(
     ModelConfig("default"),

@@ -49,7 +49,8 @@ def with_model_captions(examples: Sequence[Example], modelled: Sequence[Example]
 def _read_file(path: Path) -> list[Example]:
     text = read_text(path)
     try:
-        return read_json(text) if re.match(r"\s*(\{|\[\s*[\]{])", text) else read_table(text)
+        is_json = path.suffix.lower() in (".json", ".jsonl") or re.match(r"\s*(\{|\[\s*[\]{])", text)
+        return read_json(text) if is_json else read_table(text)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
 

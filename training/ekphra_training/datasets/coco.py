@@ -11,7 +11,7 @@ from ekphra_training.datasets.example import ImageId, read_text
 Content = TypeVar("Content")
 
 
-class Caption(msgspec.Struct):
+class _Caption(msgspec.Struct):
     image_id: ImageId
     caption: str
 
@@ -43,14 +43,14 @@ class _Instances(msgspec.Struct):
 
 def read_results(path: Path) -> dict[ImageId, str]:
     results: dict[ImageId, str] = {}
-    for entry in _decode(path, list[Caption], "results"):
+    for entry in _decode(path, list[_Caption], "results"):
         if results.setdefault(entry.image_id, entry.caption) != entry.caption:
             raise ValueError(f"{path} has more than one caption for image {entry.image_id}")
     return results
 
 
 def write_results(path: Path, results: dict[ImageId, str]) -> None:
-    path.write_bytes(msgspec.json.encode([Caption(*entry) for entry in results.items()]))
+    path.write_bytes(msgspec.json.encode([_Caption(*entry) for entry in results.items()]))
 
 
 def read_layouts(path: Path) -> dict[ImageId, tuple[Object, ...]]:

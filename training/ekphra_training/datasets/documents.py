@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from ekphra_training.datasets.coco import Caption
 from ekphra_training.datasets.columns import choose_columns
 from ekphra_training.datasets.example import Example, ImageId
 
@@ -16,7 +15,12 @@ Texts = str | list[str | None] | None
 
 
 class _Sentence(msgspec.Struct):
-    raw: str
+    raw: str | None
+
+
+class _Annotation(msgspec.Struct):
+    image_id: ImageId
+    caption: str | None
 
 
 class _Image(msgspec.Struct):
@@ -32,7 +36,7 @@ class _Image(msgspec.Struct):
 
 class _Collection(msgspec.Struct):
     images: list[_Image]
-    annotations: list[Caption] = []
+    annotations: list[_Annotation] = []
 
 
 def read_json(text: str) -> list[Example]:
@@ -61,7 +65,7 @@ def _values(text: str) -> Iterator[Any]:
 def _read_collection(content: _Collection) -> list[Example]:
     texts = defaultdict(list)
     for annotation in content.annotations:
-        texts[annotation.image_id].append(annotation.caption)
+        texts[annotation.image_id].append(annotation.caption or "")
     if unlisted := texts.keys() - {image.id for image in content.images}:
         raise ValueError(f"it has captions for {len(unlisted)} images that it doesn't list, such as {unlisted.pop()}")
     return [
@@ -70,7 +74,7 @@ def _read_collection(content: _Collection) -> list[Example]:
         else Example(
             one.cocoid or one.filename,
             Path(one.filepath, one.filename),
-            tuple(text.raw for text in one.sentences),
+            tuple(text.raw or "" for text in one.sentences),
             split=one.split,
         )
         for one in content.images

@@ -11,14 +11,14 @@ from ekphra_training.datasets.example import Example, left_out
 
 SEPARATORS = "\t,;|"
 TOP_ROWS = 30  # a header or the first image is among these
-TOKEN = re.compile(r"^([^\t\r\n]+?)#\d+(?:[\t ]+([^\r\n]*))?\r?$", re.MULTILINE)
+TOKEN = re.compile(r"([^\t]+?)#\d+(?:[\t ]+([^\t]*))?")
 
 Rows = list[tuple[int, list[str]]]  # with their line numbers
 
 
 def read_table(text: str) -> list[Example]:
     lines = [line for line in text.splitlines() if line.strip()]
-    tokens = [TOKEN.fullmatch(line) for line in lines]
+    tokens = [TOKEN.fullmatch(line.rstrip()) for line in lines]
     if 2 * sum(bool(token and has_image_suffix(token[1])) for token in tokens) > len(lines):
         left_out("lines that name no image", [line for line, token in zip(lines, tokens, strict=True) if not token])
         return [Example(token[1], Path(token[1]), (token[2] or "",)) for token in tokens if token]
@@ -32,7 +32,7 @@ def read_table(text: str) -> list[Example]:
         rows, width = [row for row in rows if row[1] != header], len(header)
     elif naming := _naming(rows):
         rows, width = rows[rows.index(naming[0]) :], min(len(cells) for _, cells in naming)
-        image = next(column for column, cell in enumerate(rows[0][1]) if has_image_suffix(cell.strip()))
+        image = next(column for column, cell in enumerate(rows[0][1]) if has_image_suffix(_name(cell)))
         worded = (any(re.search(r"[^\W\d_]", cells[column]) for _, cells in naming) for column in range(width))
         captions = [column for column, words in enumerate(worded) if words and column != image]
     else:
@@ -48,7 +48,7 @@ def read_table(text: str) -> list[Example]:
         if len(cells) > width and captions != [width - 1]:
             raise ValueError(f"line {line} has more cells than its header: put a caption with a {separator} in quotes")
         cells = [*cells[: width - 1], f"{separator} ".join(cells[width - 1 :]), *[""] * width]
-        if name := cells[image].strip():
+        if name := _name(cells[image]):
             texts = tuple(filter(None, (cells[column].strip() for column in captions)))
             examples.append(Example(name, Path(name), texts))
         else:
@@ -74,6 +74,10 @@ def _rows(text: str, separator: str, strict: bool) -> Rows:
     return [row for row in rows if row[1]]
 
 
+def _name(cell: str) -> str:
+    return re.sub(r"#\d+$", "", cell.strip())
+
+
 def _header(rows: Rows) -> int | None:
     return next((index for index, (_, cells) in enumerate(rows) if choose_columns(cells)), None)
 
@@ -81,4 +85,4 @@ def _header(rows: Rows) -> int | None:
 def _naming(rows: Rows, column: int | None = None) -> Rows:
     """The rows of several cells that have an image file's name."""
     part = slice(None) if column is None else slice(column, column + 1)
-    return [row for row in rows if len(row[1]) > 1 and any(has_image_suffix(cell.strip()) for cell in row[1][part])]
+    return [row for row in rows if len(row[1]) > 1 and any(has_image_suffix(_name(cell)) for cell in row[1][part])]
