@@ -10,12 +10,22 @@ from pathlib import Path
 from string import Template
 
 import pytest
+from huggingface_hub.constants import HF_HUB_CACHE
 
 from conftest import CAT, REPOSITORY
 from ekphra.files import cache_folder
 
 DOCKERFILE = (REPOSITORY / "docker/Dockerfile").read_text()
-SETTINGS = ("PIP_", "UV_", "SSL_", "REQUESTS_", "HF_HUB_", "HTTP", "NO_PROXY")  # how this machine reaches packages
+SETTINGS = (
+    "PIP_",
+    "UV_",
+    "SSL_",
+    "REQUESTS_",
+    "HF_HUB_",
+    "HTTP",
+    "NO_PROXY",
+    "XDG_",
+)  # how this machine reaches packages
 
 
 @dataclass
@@ -45,7 +55,7 @@ class Builder:
         self.built["python:3.11-slim"] = Image(folder / "empty", env)
         # Downloads and exports come from this machine's caches, to save minutes.
         (folder / "empty/hub").mkdir(parents=True)
-        self.cached = {"HF_HUB_CACHE": str(Path.home() / ".cache/huggingface/hub"), "UV_COMPILE_BYTECODE": "0"}
+        self.cached = {"HF_HUB_CACHE": HF_HUB_CACHE, "UV_COMPILE_BYTECODE": "0"}
 
     def build(self, name):
         if name not in self.built:

@@ -16,6 +16,7 @@ class Siglip(nn.Module):
 
         super().__init__()
         transformers.logging.set_verbosity_error()  # it would list every unused weight of the text tower
+        transformers.logging.disable_progress_bar()
         self.siglip = transformers.SiglipVisionModel.from_pretrained(
             config.name, revision=config.revision, use_safetensors=True
         )
