@@ -29,8 +29,10 @@ def throughput(images: list[bytes]) -> None:
         while server.metric("ekphra_ray_replicas", stage="encoder") < captioner.threads:
             rate(call, images[:CALLERS], CALLERS)
         print(f"an encoder on each core after {time.perf_counter() - start:.0f} s of load")
-        served = rate(call, images, CALLERS)
-        family = psutil.Process(server.process.pid).children(recursive=True)
+        gateway = psutil.Process(server.process.pid)
+        idle, served, busy = gateway.cpu_times(), rate(call, images, CALLERS), gateway.cpu_times()
+        print(f"the gateway takes {1000 * (sum(busy[:2]) - sum(idle[:2])) / len(images):.0f} ms of processor an image")
+        family = gateway.children(recursive=True)
         print(f"Ray's processes hold {sum(one.memory_full_info().pss for one in family) >> 20} MB")
     after = rate(captioner.caption, images, captioner.threads)
     print(f"in process: {before:.2f} images/s before, {after:.2f} after")

@@ -20,6 +20,8 @@ import ekphra
 from scripts.broker import Broker, free_port
 from scripts.processes import Server, wait_for
 
+os.environ["OMP_NUM_THREADS"] = "1"  # tests share the cores, and torch's threads spin while they wait for each other
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -113,7 +113,7 @@ def test_a_name_never_finds_another_folders_image(images):
         ('image,caption\ncat.jpg,"A cat.\ndogs/rex.png,A dog.\n', "stray quote"),
         ('{"image": "cat.jpg", "caption": "A cat."}\n{"image": ', "line 2"),
         ('[{"picture_url": "cat.jpg"}]', "need the keys image and caption"),
-        ('{"images": [], "annotations": [{"image_id": 1, "caption": "A cat."}]}', "doesn't list"),
+        ('{"images": [], "annotations": [{"image_id": 1, "caption": "A cat."}]}', "found no captions"),
         ("image,caption\n", "found no captions"),
     ],
 )

@@ -65,7 +65,7 @@ def test_classics_messages_keep_to_the_limits(classic):
 
 
 def test_a_hub_detector_gives_the_layout_model_its_boxes_across_services(serve):
-    options = ["--model", "layout", "--detector", "facebook/detr-resnet-50"]
+    options = ["--model", "layout", "--detector", "facebook/detr-resnet-50", "--device", "cpu-fp32"]
     encoder = serve(*options, "--stages", "encoder")
     with Client(serve(*options, f"--remote=encoder={encoder.grpc}").grpc) as client:
         result = client.caption(COFFEE)
@@ -82,9 +82,7 @@ def test_yolo_finds_what_it_was_taught(tmp_path):
         "ULTRALYTICS_SAFE_LOAD": "1",
         "YOLO_CONFIG_DIR": str(tmp_path),
     }
-    subprocess.run(
-        [sys.executable, "-c", TRAIN_YOLO], cwd=tmp_path, env=os.environ | quiet | {"OMP_NUM_THREADS": "1"}, check=True
-    )
+    subprocess.run([sys.executable, "-c", TRAIN_YOLO], cwd=tmp_path, env=os.environ | quiet, check=True)
     image = photo().point(lambda _: 0).resize((800, 400))
     image.paste("red", (400, 40, 720, 200))
     image.save(tmp_path / "kite.png")

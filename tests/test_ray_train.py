@@ -17,13 +17,13 @@ from scripts.ray_nodes import RayNodes
 
 
 def test_the_rayjob_learns_a_users_wording_though_a_worker_is_killed(sample, captioner, tmp_path):
-    photos, spec = sorted((sample / "dev").iterdir())[:28], render("training")["RayJob"][0]["spec"]
+    photos, spec = sorted((sample / "dev").iterdir())[:20], render("training")["RayJob"][0]["spec"]
     (tmp_path / "images").mkdir()
     with (tmp_path / "captions.csv").open("w", newline="") as file:
         (rows := csv.writer(file, delimiter=";")).writerows(
             [("Photo", "Caption"), ("gone.jpg", "Gone."), ("mute.jpg", "")]
         )
-        for path, result in zip(photos[:24], captioner.caption_many(photos[:24]), strict=True):
+        for path, result in zip(photos[:16], captioner.caption_many(photos[:16]), strict=True):
             (tmp_path / "images" / path.name).symlink_to(path)
             rows.writerow([path.name, f"{result.caption[:-1]} as seen by Zorblat."])
 
@@ -47,7 +47,7 @@ def test_the_rayjob_learns_a_users_wording_though_a_worker_is_killed(sample, cap
     assert losses[-1].value < losses[0].value and [one.step for one in curves.Scalars("captions/dev")] == [75, 150]
     assert all(
         one.caption.endswith(" as seen by Zorblat.")
-        for one in Captioner(model, device="cpu-fp32").caption_many(photos[24:])
+        for one in Captioner(model, device="cpu-fp32").caption_many(photos[16:])
     )
 
     with (tmp_path / "captions.csv").open("a") as file:

@@ -14,7 +14,7 @@ from ekphra.results import Box, Object
 from ekphra_training.average_precision import average_precision
 from ekphra_training.cider import Cider
 from ekphra_training.datasets import Example
-from ekphra_training.scoring import _tokenize
+from ekphra_training.scoring import tokenize
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="the standard scorers need Java")
 
@@ -46,7 +46,7 @@ def test_average_precision_counts_large_objects_apart():
 @needs_java
 def test_line_breaks_in_a_caption_shift_no_other():
     captions = [["A cat\rsits.", ""], ["Two\u2028dogs ||| run!"], ["Last"]]
-    assert _tokenize(captions) == {0: ["a cat sits", ""], 1: ["two dogs run"], 2: ["last"]}
+    assert tokenize(captions) == {0: ["a cat sits", ""], 1: ["two dogs run"], 2: ["last"]}
 
 
 @needs_java

@@ -87,10 +87,12 @@ def test_boxes_become_fractions_and_crowds_are_left_out(tmp_path):
 
 
 def training_command(sample, output):
+    dev = json.loads((sample / "annotations/captions_dev.json").read_text())
+    (few := output.with_suffix(".json")).write_text(json.dumps(dev | {"images": dev["images"][:60]}))
     arguments = ["train", "--recipe", "smoke", "--output", output, "--max-images", 200]
     for prefix, split in (("--", "train"), ("--dev-", "dev")):
         arguments += [f"{prefix}images", sample / split]
-        arguments += [f"{prefix}captions", sample / f"annotations/captions_{split}.json"]
+        arguments += [f"{prefix}captions", few if split == "dev" else sample / "annotations/captions_train.json"]
         arguments += [f"{prefix}boxes", sample / f"annotations/instances_{split}.json"]
     return arguments
 
@@ -102,7 +104,7 @@ def test_one_command_trains_a_model_that_captions(sample, tmp_path):
     assert scores["attributes"] > 15 and scores["self-critical"] > 15
     # As the first release wrote it. If it changes, that release's checkpoints no longer resume.
     assert torch.load(tmp_path / "checkpoints/self-critical.pt")["identity"] == "ba8e7e4312f89e19"
-    trained = Captioner(tmp_path)
+    trained = Captioner(tmp_path, device="cpu-fp32")
     assert trained.model.id in done.stdout
     assert len({result.caption for result in trained.caption_many(sorted((sample / "dev").iterdir())[:10])}) > 3
 

@@ -116,6 +116,7 @@ spec:
   template:
     metadata:
       labels: {{- $labels | nindent 8 }}
+        app.kubernetes.io/version: {{ quote .model.fingerprint }}
     spec:
       {{- include "ekphra.pod" .root | nindent 6 }}
       {{- include "ekphra.account" .root | nindent 6 }}

@@ -85,7 +85,11 @@ def train(
     examples = read_examples(images, captions, boxes)
     if model_captions:
         examples = with_model_captions(examples, read_examples(images, [model_captions]))
-    dev = read_examples(dev_images or images, dev_captions, dev_boxes or boxes) if dev_images or dev_captions else []
+    dev = (
+        read_examples(dev_images or images, dev_captions, dev_boxes or (None if dev_images else boxes))
+        if dev_images or dev_captions
+        else []
+    )
     job = Job(chosen, examples, dev, output.resolve(), base=start, **options).divided()
     with job.claim(), logging_redirect_tqdm():
         if workers or ray_address:

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from ekphra_training.datasets.columns import choose_columns
-from ekphra_training.datasets.example import Example, ImageId
+from ekphra_training.datasets.example import Example, ImageId, left_out
 
 Texts = str | list[str | None] | None
 
@@ -66,8 +66,8 @@ def _read_collection(content: _Collection) -> list[Example]:
     texts = defaultdict(list)
     for annotation in content.annotations:
         texts[annotation.image_id].append(annotation.caption or "")
-    if unlisted := texts.keys() - {image.id for image in content.images}:
-        raise ValueError(f"it has captions for {len(unlisted)} images that it doesn't list, such as {unlisted.pop()}")
+    listed = {image.id for image in content.images}
+    left_out("image ids that have captions but aren't listed", [one for one in texts if one not in listed])
     return [
         Example(one.id, Path(one.file_name), tuple(texts[one.id]))
         if one.id is not None and not one.sentences
