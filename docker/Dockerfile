@@ -8,7 +8,7 @@ COPY docker/models /opt/ekphra/models
 FROM base AS source
 WORKDIR /opt/ekphra/source
 COPY constraints.txt ./
-RUN pip install --quiet -c constraints.txt uv && uv venv --python python /opt/ekphra/venv
+RUN pip install --quiet -c constraints.txt uv && python -m venv --without-pip /opt/ekphra/venv
 COPY pyproject.toml README.md LICENSE docker/export-only.txt ./
 COPY shared shared
 COPY services services
