@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import signal
 import socket
 from collections.abc import Iterator, Mapping, Sequence
@@ -82,7 +83,7 @@ def _on_ray(config: ServeConfig, model: Model) -> Iterator["Application"]:
             own.handlers, own.propagate = [], True
             own.setLevel(logging.WARNING)
         # A gateway that was killed takes its old application over when it starts again.
-        place = digest(socket.gethostname(), config.host, config.port)[:6]
+        place = digest(socket.gethostname(), config.host, config.port or os.getpid())[:6]
         name = config.ray_app or f"ekphra-{model.fingerprint}-{place}"
         if not config.ray_app:
             args = {"model": model.reference, "device": config.device, "stages": config.ray_stage}

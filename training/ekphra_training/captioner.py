@@ -87,9 +87,7 @@ def train_captioner(job: Job, recipe: Recipe, phases: Phases) -> Model:
 def _new_heads(config: ModelConfig, recipe: Recipe, corpus: Corpus, job: Job) -> Heads:
     vocabulary = build_vocabulary(corpus.examples, recipe.least_word_count, recipe.attribute_words)
     vectors = read_word_vectors(job.word_vectors, vocabulary) if job.word_vectors else {}
-    if vectors:
-        if not isinstance(config.decoder, LstmConfig):
-            raise ValueError("only the LSTM recipes take --word-vectors")
+    if vectors and isinstance(config.decoder, LstmConfig):
         config = replace(config, decoder=replace(config.decoder, embedding=len(next(iter(vectors.values())))))
     heads = Heads(config, vocabulary)
     for member in heads.decoder.members if vectors and isinstance(heads.decoder, LstmDecoder) else ():

@@ -45,16 +45,15 @@ class Job:
         if dev := self.dev or [one for one in self.examples if one.split == "val"]:
             return replace(self, examples=examples, dev=dev)
         classes = group_classes(examples, self.by_folder)
-        layouts = isinstance(self.recipe, Recipe) and self.recipe.model and self.recipe.model.needs_layout
-        usable = [own for own in classes if layouts or examples[own[0]].path.is_file()]
+        # With no image at all, a model of layouts can still learn from boxes.
+        usable = [own for own in classes if examples[own[0]].path.is_file()]
+        usable = usable or [own for own in classes if examples[own[0]].objects]
         if len(usable) < 4:
             missing = next((f"; {one.path} is missing" for one in examples if not one.path.is_file()), "")
-            raise ValueError(
-                f"training needs 4 or more {'classes' if self.by_folder else 'images'}, and has {len(usable)}{missing}"
-            )
-        usable.sort(
-            key=lambda own: digest(examples[own[0]].path.parent.name if self.by_folder else examples[own[0]].path.name)
-        )
+            units = "classes" if self.by_folder else "images"
+            raise ValueError(f"training needs 4 or more {units}, and has {len(usable)}{missing}")
+        part = -2 if self.by_folder else -1  # by name, so that moving the data keeps the choice
+        usable.sort(key=lambda own: digest(examples[own[0]].path.absolute().parts[part]))
         held = {index for own in usable[: min(max(round(DEV_SHARE * len(usable)), 2), MOST_DEV)] for index in own}
         log.info("Holding out %d images, to choose the checkpoint on", len(held))
         kept = [one for index, one in enumerate(examples) if index not in held]

@@ -19,7 +19,7 @@ from ekphra_training.loop import Schedule
 
 @dataclass(frozen=True)
 class Recipe:
-    """For a captioning model. A phase runs if it has a schedule, and the model has that network."""
+    """For a captioning model. It has the phases that its model needs."""
 
     model: ModelConfig | None  # None goes on from a trained model
     captions: Schedule

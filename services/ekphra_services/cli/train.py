@@ -62,6 +62,7 @@ def train(
 
     from tqdm.contrib.logging import logging_redirect_tqdm
 
+    from ekphra.config import LstmConfig
     from ekphra.model import Model, open_model
     from ekphra_services.ray.session import ray_session
     from ekphra_training.datasets import read_examples, with_model_captions
@@ -72,6 +73,8 @@ def train(
         raise click.BadParameter(f"choose from {', '.join(RECIPES)}", param_hint="--recipe")
     if base and chosen.model:
         raise click.UsageError(f"the recipe {recipe} starts from nothing, so it takes no --model")
+    if options["word_vectors"] and not isinstance(getattr(chosen.model, "decoder", None), LstmConfig):
+        raise click.UsageError("only the LSTM recipes take --word-vectors")
     if not (images or (captions and boxes)):
         raise click.UsageError("give --images, or for a model of layouts, --captions and --boxes")
     if epochs:
@@ -85,11 +88,8 @@ def train(
     examples = read_examples(images, captions, boxes)
     if model_captions:
         examples = with_model_captions(examples, read_examples(images, [model_captions]))
-    dev = (
-        read_examples(dev_images or images, dev_captions, dev_boxes or (None if dev_images else boxes))
-        if dev_images or dev_captions
-        else []
-    )
+    dev_boxes = dev_boxes or (None if dev_images else boxes)
+    dev = read_examples(dev_images or images, dev_captions, dev_boxes) if dev_images or dev_captions else []
     job = Job(chosen, examples, dev, output.resolve(), base=start, **options).divided()
     with job.claim(), logging_redirect_tqdm():
         if workers or ray_address:

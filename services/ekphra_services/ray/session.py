@@ -39,6 +39,7 @@ def private_environment(home: Path) -> dict[str, str]:
 @contextmanager
 def ray_session(address: str | None) -> Iterator[None]:
     """Enter it before anything imports Ray, which reads its variables once."""
+    address = None if address == "local" else address  # Ray would start one, without the settings
     with tempfile.TemporaryDirectory(prefix="ekphra-") as home:
         own_home = str(Path.home())
         os.environ.update(NO_REPORTS if address else LIGHT | private_environment(Path(home)))

@@ -76,19 +76,23 @@ class ServeStage:
 
     async def _call(self, items: list[Request | Scene], priority: Priority) -> list[Scene | Result] | None:
         """None if the replica died."""
-        response = self.handle.remote(items, priority)
         try:
             with STAGE_SECONDS.labels(self.name).time():
                 async with asyncio.timeout(TIMEOUT):
-                    outcomes = await response
+                    outcomes = await _unless_cancelled(self.handle.remote(items, priority))
         except RayActorError:
             return None
         except Exception as error:  # a timeout, or any of Ray's and Serve's own
-            response.cancel()
             message = f"the {self.name} can't be called: {type(error).__name__}"
             return [item.fail(ErrorCode.UNAVAILABLE, message) for item in items]
-        except asyncio.CancelledError:
-            response.cancel()
-            raise
         STAGE_ITEMS.labels(self.name).inc(len(items))
         return outcomes
+
+
+async def _unless_cancelled(response: Any) -> list[Scene | Result]:
+    """Serve goes on with a call that nobody awaits, unless it is told."""
+    try:
+        return await response
+    except asyncio.CancelledError:
+        response.cancel()
+        raise

@@ -31,9 +31,8 @@ def read_examples(images: Path | None, captions: Sequence[Path], boxes: Path | N
             )
     left_out("captions that are empty or absent", empty)
     if not (examples := [one for one in merged.values() if one.captions]):
-        raise ValueError(
-            f"found no captions in {', '.join(map(str, captions)) or f'.txt files beside the images in {images}'}"
-        )
+        places = ", ".join(map(str, captions)) or f".txt files beside the images in {images}"
+        raise ValueError(f"found no captions in {places}")
     return examples
 
 
