@@ -52,14 +52,14 @@ def train_captioner(job: Job, recipe: Recipe, phases: Phases) -> Model:
     torch.manual_seed(0)
     heads = grown_heads(base, corpus.examples) if base else _new_heads(config, recipe, corpus, job)
     heads.to(phases.device).eval()
-    phases.start(corpus.keys, heads.vocabulary, [*corpus.examples, *imageless])
+    phases.start(config.encoder, corpus.keys, heads.vocabulary, [*corpus.examples, *imageless])
     if base or job.word_vectors:
         phases.depend_on(heads.to_model().id)
     if learns_boxes:
-        phases.run("detector", DetectorObjective(heads, corpus, dev), recipe.detector, config.encoder)
+        phases.run("detector", DetectorObjective(heads, corpus, dev), recipe.detector)
     attributes = AttributeObjective(heads, corpus, dev) if config.attributes and not base else None
     if attributes and list(attributes.network.parameters()):
-        phases.run("attributes", attributes, recipe.attributes, config.encoder)
+        phases.run("attributes", attributes, recipe.attributes)
 
     phases.depend_on(config)  # its thresholds and counts shape the evidence
     evidence = Evidence(corpus, imageless, base or heads.to_model(), phases.device)
@@ -68,10 +68,10 @@ def train_captioner(job: Job, recipe: Recipe, phases: Phases) -> Model:
     epochs = max(
         recipe.captions.epochs, float(recipe.least_steps * recipe.captions.batch_size / captions.weights.sum())
     )
-    phases.run("captions", captions, replace(recipe.captions, epochs=epochs), config.encoder)
+    phases.run("captions", captions, replace(recipe.captions, epochs=epochs))
     if recipe.self_critical:
         before = [parameter.detach().clone() for parameter in heads.decoder.parameters()]
-        phases.run("self-critical", SelfCriticalObjective(heads, evidence, dev), recipe.self_critical, config.encoder)
+        phases.run("self-critical", SelfCriticalObjective(heads, evidence, dev), recipe.self_critical)
         for old, parameter in zip(before, heads.decoder.parameters(), strict=True):
             parameter.data.copy_(old.lerp(parameter.data, recipe.self_critical_share))
 

@@ -23,15 +23,16 @@ class Phases:
         self.identity = ""
         self._job, self._report = job, report
 
-    def start(self, keys: object, vocabulary: object, examples: list[Example]) -> None:
+    def start(self, encoder: object, keys: object, vocabulary: object, examples: list[Example]) -> None:
+        self._encoder = encoder
         self.identity = digest(keys, vocabulary, msgspec.json.encode([(one.captions, one.objects) for one in examples]))
 
     def depend_on(self, *facts: object) -> None:
         """Later phases resume only if these are the same."""
         self.identity = digest(self.identity, *facts)
 
-    def run(self, name: str, objective: Objective, schedule: Schedule, encoder: object) -> None:
-        self.depend_on(encoder, repr(objective.network), schedule)
+    def run(self, name: str, objective: Objective, schedule: Schedule) -> None:
+        self.depend_on(self._encoder, repr(objective.network), schedule)
         curves: SummaryWriter | None = None
 
         def report(metrics: dict[str, float]) -> None:

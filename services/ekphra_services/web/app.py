@@ -67,30 +67,24 @@ def build_app(engine: Engine, alive: Callable[[], bool], ready: Callable[[], boo
         uri: Annotated[str, Query(description="Fetch the image from here, in place of a body.")] = "",
     ) -> Response:
         """Caption one image: a multipart upload, or else the body itself."""
-        try:
-            size = int(request.headers.get("content-length", MAX_BYTES // 8))
-            check_length(max(size - FORM_ALLOWANCE, 1))
-            with span("POST /v1/caption", request.headers), engine.admission.hold(size):
-                item = wire.Reference(uri, **ticket.ticket()) if uri else await _upload(request, ticket)
-                work = asyncio.create_task(engine.caption(wire.checked(item), "http", Priority.CALL))
-                return _reply(await _unless_abandoned(work, request))
-        except ImageError as error:
-            return _reply(count("http", ticket.fail(error.code, error.message)))
+        size = int(request.headers.get("content-length", MAX_BYTES // 8))
+        check_length(max(size - FORM_ALLOWANCE, 1))
+        with span("POST /v1/caption", request.headers), engine.admission.hold(size):
+            item = wire.Reference(uri, **ticket.ticket()) if uri else await _upload(request, ticket)
+            work = asyncio.create_task(engine.caption(wire.checked(item), "http", Priority.CALL))
+            return _reply(await _unless_abandoned(work, request))
 
     @app.post("/v1/describe", responses=replies, openapi_extra=LAYOUT_BODY)
     async def describe(request: Request, ticket: Annotated[items.Ticket, Depends(_from_query)]) -> Response:
         """Caption boxes alone. The body is JSON with `objects`, as a result has them."""
-        try:
-            with span("POST /v1/describe", request.headers), engine.admission.hold(MAX_LAYOUT_BYTES):
-                body = bytearray()
-                async with asyncio.timeout(UPLOAD_SECONDS):
-                    async for chunk in request.stream():
-                        body += chunk
-                        if len(body) > MAX_LAYOUT_BYTES:
-                            break
-                return _reply(await engine.describe(read_layout(bytes(body)), ticket, "http"))
-        except ImageError as error:
-            return _reply(count("http", ticket.fail(error.code, error.message)))
+        with span("POST /v1/describe", request.headers), engine.admission.hold(MAX_LAYOUT_BYTES):
+            body = bytearray()
+            async with asyncio.timeout(UPLOAD_SECONDS):
+                async for chunk in request.stream():
+                    body += chunk
+                    if len(body) > MAX_LAYOUT_BYTES:
+                        break
+            return _reply(await engine.describe(read_layout(bytes(body)), ticket, "http"))
 
     @app.get("/v1/labels")
     async def labels() -> list[str]:
@@ -99,9 +93,7 @@ def build_app(engine: Engine, alive: Callable[[], bool], ready: Callable[[], boo
 
     @app.exception_handler(ImageError)
     async def refused(request: Request, error: ImageError) -> Response:
-        return _reply(
-            count("http", items.Ticket(id=request.query_params.get("id", "")).fail(error.code, error.message))
-        )
+        return _reply(count("http", _known_ticket(request).fail(error.code, error.message)))
 
     @app.exception_handler(ClientDisconnect)
     @app.exception_handler(TimeoutError)
@@ -111,7 +103,7 @@ def build_app(engine: Engine, alive: Callable[[], bool], ready: Callable[[], boo
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
         message = "; ".join(f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors())
-        return _reply(items.Ticket(id=request.query_params.get("id", "")).fail(ErrorCode.INVALID_REQUEST, message))
+        return _reply(_known_ticket(request).fail(ErrorCode.INVALID_REQUEST, message))
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
@@ -141,6 +133,7 @@ def _reply(result: Result) -> Response:
 
 
 async def _from_query(
+    request: Request,
     id: str = "",
     metadata: Annotated[str, Query(description="A JSON object of strings, returned untouched.")] = "{}",
     beam: int = Decoding.beam,
@@ -149,7 +142,14 @@ async def _from_query(
     temperature: float = Decoding.temperature,
     seed: int = Decoding.seed,
 ) -> items.Ticket:
-    return _ticket(id, metadata, beam=beam, n_best=n_best, sample=sample, temperature=temperature, seed=seed)
+    ticket = _ticket(id, metadata, beam=beam, n_best=n_best, sample=sample, temperature=temperature, seed=seed)
+    request.state.ticket = ticket
+    return ticket
+
+
+def _known_ticket(request: Request) -> items.Ticket:
+    """For an error's result: only the id, if the rest of the query is what is wrong."""
+    return getattr(request.state, "ticket", None) or items.Ticket(id=request.query_params.get("id", ""))
 
 
 def _ticket(identifier: str, metadata: str, **decoding: Any) -> items.Ticket:
