@@ -3,7 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Literal, Protocol
 
 import joblib
 import numpy as np
@@ -12,7 +12,6 @@ from ekphra.config import EncoderConfig
 from ekphra.model import Model
 
 GraphName = Literal["detector", "attributes", "decoder_start", "decoder_step"]
-GRAPH_NAMES: tuple[GraphName, ...] = get_args(GraphName)
 
 GPU_BATCH = 16
 
