@@ -14,12 +14,12 @@ from PIL import Image, ImageSequence
 
 from conftest import ASTRONAUT, CAT, COFFEE, MOTORCYCLE, encoded, photo
 from ekphra import Captioner, Decoding, ErrorCode, ImageError, ModelError, Request, Result
+from ekphra.english import split_words
 from ekphra.model import BUILT_IN, Model
 from ekphra.networks.heads import Heads
 from ekphra.runtimes.torch import TorchRuntime
 from ekphra.stages import STAGES
 from ekphra.stages.decoder import scene_arrays
-from ekphra.vocabulary import split_words
 from ekphra_training.cider import Cider
 from ekphra_training.datasets import read_examples
 

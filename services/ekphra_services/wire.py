@@ -70,6 +70,7 @@ def scene_to_proto(scene: Scene) -> stage_services_pb2.Scene:
         objects=msgspec.to_builtins(scene.objects),
         attributes=msgspec.to_builtins(scene.attributes),
         picture=scene.picture,
+        on_white=scene.on_white,
     )
 
 
@@ -88,7 +89,8 @@ def scene_from_proto(message: stage_services_pb2.Scene) -> Scene | Result:
         ticket = replace(ticket, decoding=_decoding(message.decoding))
     except ValueError as error:
         return ticket.fail(ErrorCode.INVALID_REQUEST, f"the scene is malformed: {error}")
-    return Scene(message.model, Features(values, scales), objects, attributes, message.picture, **ticket.ticket())
+    features = Features(values, scales)
+    return Scene(message.model, features, objects, attributes, message.picture, message.on_white, **ticket.ticket())
 
 
 def outcome_to_proto(item: Scene | Result) -> stage_services_pb2.Outcome:

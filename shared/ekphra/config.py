@@ -1,6 +1,6 @@
 """The shapes of a model's networks, as its `config.json` records them.
 
-A fingerprint covers the whole config, so a released class gains no field: a new shape is a new `kind`.
+A fingerprint covers the whole config, so a field that a released class gains is declared with `later`.
 """
 
 from dataclasses import dataclass
@@ -8,7 +8,9 @@ from typing import Any, Literal, get_args, get_type_hints
 
 import msgspec
 
-FORMATS = (1, 2)  # 2 adds the kinds, absent networks, and encoders other than SigLIP
+from ekphra.fields import later
+
+FORMATS = (1, 2, 3)  # 2 adds the kinds, absent networks, and encoders other than SigLIP; 3 the `later` fields
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class DetectorConfig:
     depth: int = 3
     heads: int = 3
     threshold: float = 0.2  # the lowest score reported
+    same_object: float = later(0.5)  # the overlap (IoU) from which two proposals with one label are merged
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,10 @@ class AttributesConfig:
 
 @dataclass(frozen=True)
 class SourcesConfig(AttributesConfig):
-    """Semantic Attention's sources of attributes. The scores of several are averaged."""
+    """Semantic Attention's sources of attributes, and a plain classifier. The scores of several are averaged."""
 
     kind: Literal["sources"] = "sources"
-    sources: tuple[Literal["knn", "rk", "fcn"], ...] = ("fcn",)
+    sources: tuple[Literal["knn", "rk", "fcn", "mlp"], ...] = ("fcn",)
     memory: int = 3000  # images that each fold of k-NN keeps
     neighbours: int = 12
 
@@ -68,6 +71,8 @@ class DecoderConfig:
     objects: int = 12  # how many of the best-scoring boxes it reads
     max_words: int = 20
     low_confidence: float = 0.0  # captions below this are flagged
+    summaries: int = later(0)  # further tokens made of the pooled vector, which holds more than one can carry
+    grid: bool = later(True)
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,23 @@ class LstmConfig:
 
 
 @dataclass(frozen=True)
+class JudgeConfig:
+    """Foresees a caption's CIDEr, to choose among the beams and to give the confidence."""
+
+    width: int = 768
+    rank: int = 192
+    likelihood: float = 0.1  # what the decoder's log probability counts for in that choice
+    calibration: tuple[float, ...] = (0.0, 0.0, 0.0, 0.0)  # weights of `judging.signs`, which give the log odds
+
+
+@dataclass(frozen=True)
+class NamesConfig:
+    """Naming through the encoder's text tower."""
+
+    unasked: bool = True  # whether it names things, and kinds of picture, that the caller didn't list
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     name: str
     format: int = 1
@@ -95,6 +117,8 @@ class ModelConfig:
     detector: DetectorConfig | BackEndConfig | None = DetectorConfig()
     attributes: AttributesConfig | SourcesConfig | None = AttributesConfig()
     decoder: DecoderConfig | LstmConfig = DecoderConfig()
+    judge: JudgeConfig | None = later(None)
+    names: NamesConfig | None = later(None)
 
     @property
     def side(self) -> int:
@@ -123,19 +147,20 @@ class EmbeddingConfig:
     cosine: bool = True  # vectors have unit length; the paper leaves them as they come
 
 
-def read_config(stated: dict[str, Any]) -> ModelConfig | EmbeddingConfig:
-    if "kind" in stated:
-        return msgspec.convert(stated, EmbeddingConfig)
+def read_config(given: dict[str, Any]) -> ModelConfig | EmbeddingConfig:
+    if "kind" in given:
+        return msgspec.convert(given, EmbeddingConfig)
     parts: dict[str, Any] = {}
-    for part in stated.keys() & {"detector", "attributes", "decoder"}:
+    for part in given.keys() & {"detector", "attributes", "decoder"}:
         plain, other = get_args(get_type_hints(ModelConfig)[part])[:2]
-        content = msgspec.convert(stated[part], dict if part == "decoder" else dict | None)
+        content = msgspec.convert(given[part], dict if part == "decoder" else dict | None)
         parts[part] = None if content is None else msgspec.convert(content, other if "kind" in content else plain)
-    common = msgspec.convert(stated, _Common)
-    return ModelConfig(common.name, common.format, common.encoder, **parts)
+    return ModelConfig(**msgspec.structs.asdict(msgspec.convert(given, _Common)), **parts)
 
 
 class _Common(msgspec.Struct):
     name: str
     format: int
     encoder: EncoderConfig = EncoderConfig()
+    judge: JudgeConfig | None = None
+    names: NamesConfig | None = None

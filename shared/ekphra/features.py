@@ -32,6 +32,11 @@ class Features:
         cells = (rows[:, 0, :, 0] + rows[:, 0, :, 1] + rows[:, 1, :, 0] + rows[:, 1, :, 1]) / np.float32(4)
         return Features.round(np.concatenate([tokens[:1], cells.reshape(half * half, tokens.shape[1])]))
 
+    def direction(self) -> Floats:
+        """The pooled vector at unit length, to compare with the text tower's."""
+        pooled = self.values[0].astype(np.float32)
+        return pooled / (np.linalg.norm(pooled) or np.float32(1))
+
     def pooled(self) -> "Features":
         return Features(self.values[:1], self.scales[:1])
 

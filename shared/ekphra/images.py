@@ -23,6 +23,7 @@ MAX_BYTES = 64 * 2**20
 MAX_PIXELS = 250_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "HEIF")
 BLANK_RANGE = 8  # of 255: leaves room for sensor noise and compression ripple
+WHITE = 243
 
 TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -117,6 +118,15 @@ def save_pixels(pixels: Pixels, form: str, **options: Any) -> bytes:
 
 def is_blank(pixels: Pixels) -> bool:
     return all(np.ptp(pixels[..., channel]) <= BLANK_RANGE for channel in range(3))
+
+
+def is_on_white(pixels: Pixels) -> bool:
+    """As in a catalogue: nearly all of the edge is pure white, which snow and sky seldom are. A frame isn't enough."""
+    white = (pixels[::2, ::2] >= WHITE).all(axis=2)
+    rows, columns = np.flatnonzero(~white.all(axis=1)), np.flatnonzero(~white.all(axis=0))
+    if not len(rows) or np.mean([white[0], white[-1], white[:, 0], white[:, -1]]) < 0.8:
+        return False
+    return bool(white[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1].mean() > 0.05)
 
 
 def check_length(length: int) -> None:

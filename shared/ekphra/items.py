@@ -53,6 +53,7 @@ class Scene(Ticket):
     objects: tuple[Object, ...] = ()
     attributes: tuple[Attribute, ...] = ()
     picture: bytes = b""  # a JPEG, on its way to a detector that reads pixels
+    on_white: bool = False  # something stands by itself on a plain white ground
 
 
 Item = Request | Scene | Result

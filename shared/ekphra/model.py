@@ -11,6 +11,7 @@ import safetensors
 
 from ekphra.config import FORMATS, BackEndConfig, EmbeddingConfig, EncoderConfig, ModelConfig, read_config
 from ekphra.errors import ModelError
+from ekphra.fields import stated
 from ekphra.files import replacing
 from ekphra.vocabulary import Vocabulary
 
@@ -50,8 +51,8 @@ class Stored:
     def _files(self) -> dict[str, bytes]:
         return {
             WEIGHTS: self.weights,
-            VOCABULARY: msgspec.json.encode(self.vocabulary) + b"\n",
-            CONFIG: msgspec.json.format(msgspec.json.encode(self.config)) + b"\n",
+            VOCABULARY: msgspec.json.encode(stated(self.vocabulary)) + b"\n",
+            CONFIG: msgspec.json.format(msgspec.json.encode(stated(self.config))) + b"\n",
         }
 
 
@@ -79,10 +80,10 @@ def open_model(name: str | Path, detector: str | None = None) -> Model | Embeddi
         return model
     folder = _locate(name)
     try:
-        stated = msgspec.json.decode((folder / CONFIG).read_bytes(), type=dict)
-        if stated.get("format") not in FORMATS:
-            raise ModelError(f"{name} has format {stated.get('format')}, and this release reads up to {FORMATS[-1]}")
-        config = read_config(stated)
+        given = msgspec.json.decode((folder / CONFIG).read_bytes(), type=dict)
+        if given.get("format") not in FORMATS:
+            raise ModelError(f"{name} has format {given.get('format')}, and this release reads up to {FORMATS[-1]}")
+        config = read_config(given)
         vocabulary = msgspec.json.decode((folder / VOCABULARY).read_bytes(), type=Vocabulary)
         weights = (folder / WEIGHTS).read_bytes()
         with safetensors.safe_open(folder / WEIGHTS, "numpy") as file:
@@ -100,13 +101,14 @@ def open_model(name: str | Path, detector: str | None = None) -> Model | Embeddi
 def with_detector(config: ModelConfig, name: str | None) -> ModelConfig:
     if not name:
         return config
+    config = replace(config, format=max(config.format, 2))
     if Path(name).is_file():
         revision = hashlib.sha256(Path(name).read_bytes()).hexdigest()[:16]
-        return replace(config, format=2, detector=BackEndConfig("yolo", str(Path(name).resolve()), revision, 0.25))
+        return replace(config, detector=BackEndConfig("yolo", str(Path(name).resolve()), revision, 0.25))
     repository, _, revision = name.partition("@")
     if name.endswith(".pt") or not _is_hub_id(repository):
         raise ModelError(f"the detector {name} is neither a YOLO weights file nor a hub id")
-    return replace(config, format=2, detector=BackEndConfig("hub", repository, revision or "main", 0.7))
+    return replace(config, detector=BackEndConfig("hub", repository, revision or "main", 0.7))
 
 
 def encoder_id(config: EncoderConfig) -> str:

@@ -1,8 +1,15 @@
 """How a caption's words are chosen."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ekphra.english import split_words
+from ekphra.fields import later, stated
+
 MAX_BEAM = 32
+MAX_TERMS, MAX_TERM_LENGTH = 200, 60
+MAX_PREFIX_LENGTH, MAX_OPENING_WORDS = 200, 10
 
 
 @dataclass(frozen=True)
@@ -12,6 +19,10 @@ class Decoding:
     sample: bool = False
     temperature: float = 1.0
     seed: int = 0
+    words: tuple[str, ...] = later(())  # more things to name
+    ban: tuple[str, ...] = later(())
+    prefix: str = later("")
+    gender_neutral: bool = later(False)
 
     def __post_init__(self) -> None:
         if not (1 <= self.beam <= MAX_BEAM and 1 <= self.n_best <= MAX_BEAM):
@@ -22,8 +33,37 @@ class Decoding:
             raise ValueError(f"seed must be from 0 to {2**32 - 1}")
         if not self.sample and (self.temperature != 1 or self.seed):
             raise ValueError("temperature and seed apply only when sampling")
+        for name in ("words", "ban"):
+            object.__setattr__(self, name, _terms(name, getattr(self, name)))
+        object.__setattr__(self, "prefix", " ".join(self.prefix.split()))
+        if len(self.prefix) > MAX_PREFIX_LENGTH or not self.prefix.isprintable():
+            raise ValueError(f"prefix must be at most {MAX_PREFIX_LENGTH} printable characters")
+        if len(self.opening) > MAX_OPENING_WORDS:
+            raise ValueError(f"prefix may have {MAX_OPENING_WORDS} words after its last punctuation mark")
+
+    def __str__(self) -> str:
+        return f"Decoding({', '.join(f'{name}={value!r}' for name, value in stated(self).items())})"
 
     @property
     def width(self) -> int:
         """How many captions grow side by side."""
         return self.n_best if self.sample else max(self.beam, self.n_best)
+
+    @property
+    def opening(self) -> list[str]:
+        """The words that the decoder goes on from: those after the prefix's last punctuation mark."""
+        return split_words(re.split(r"[^\w\s'-]|(?<!\w)-", self.prefix)[-1])
+
+
+def _terms(option: str, given: str | Iterable[str]) -> tuple[str, ...]:
+    """Commas, semicolons and line breaks separate them too."""
+    text = given if isinstance(given, str) else ",".join(given)
+    if len(text) > 2 * MAX_TERMS * MAX_TERM_LENGTH:
+        raise ValueError(f"{option} may have {MAX_TERMS} entries")
+    terms = tuple(dict.fromkeys(filter(None, (" ".join(part.split()) for part in re.split("[,;\t\r\n]", text)))))
+    if len(terms) > MAX_TERMS:
+        raise ValueError(f"{option} may have {MAX_TERMS} entries")
+    for term in terms:
+        if len(term) > MAX_TERM_LENGTH or not term.isprintable() or not split_words(term):
+            raise ValueError(f"{option} takes words of up to {MAX_TERM_LENGTH} characters, not {term[:80]!r}")
+    return terms

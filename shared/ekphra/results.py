@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from ekphra.errors import ErrorCode, ImageError
+from ekphra.fields import stated
 from ekphra.options import Decoding
 
 BLANK, LOW_CONFIDENCE = "blank", "low_confidence"
@@ -77,7 +78,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         always = ("id",) if self.error else ("id", "caption", "confidence", "flags", "model", "objects", "attributes")
-        fields = msgspec.json.decode(msgspec.json.encode(self))
+        fields = msgspec.json.decode(msgspec.json.encode(vars(self) | {"decoding": stated(self.decoding)}))
         return {name: value for name, value in fields.items() if value or name in always}
 
     def to_json(self) -> str:

@@ -1,14 +1,16 @@
 """Choosing words from the decoder's probabilities: beam search and sampling, under the same rules."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ekphra.features import Floats
 from ekphra.runtimes import Graph, Runtime
-from ekphra.vocabulary import END, FUNCTION_WORDS, UNKNOWN, Vocabulary
+from ekphra.vocabulary import END, FUNCTION_WORDS, NAME, UNKNOWN, Vocabulary
 
 Words = tuple[int, ...]
 
@@ -17,21 +19,41 @@ class Rules:
     """Keeps a caption from looping, and from stopping mid-phrase."""
 
     def __init__(self, vocabulary: Vocabulary, max_words: int) -> None:
-        self.max_words = max_words
+        self.max_words, self._vocabulary, self._name = max_words, vocabulary, vocabulary.word_ids.get(NAME, UNKNOWN)
+        self._opening, self._naming, self._banned = list[int](), False, dict[Words, list[int]]()
         self._function = frozenset(vocabulary.word_ids[word] for word in FUNCTION_WORDS & vocabulary.word_ids.keys())
+
+    def narrowed(self, opening: Sequence[str], banned: Iterable[Sequence[str]], naming: bool) -> "Rules":
+        """For a caption that starts with `opening`, has no `banned` phrase, and with `naming`, says NAME once."""
+        rules = copy.copy(self)
+        rules._opening, rules._naming, rules._banned = self._vocabulary.ids(opening), naming, defaultdict(list)
+        for phrase in map(self._vocabulary.ids, banned):
+            if UNKNOWN not in phrase:
+                rules._banned[tuple(phrase[:-1])].append(phrase[-1])
+        return rules
 
     def apply(self, words: Words, scores: Floats) -> None:
         """Set the score of each word that may not follow `words` to minus infinity."""
+        if len(words) < len(self._opening):
+            scores[:] = -np.inf
+            scores[self._opening[len(words)]] = 0
+            return
         if len(words) == self.max_words:
             scores[END + 1 :] = -np.inf
             return
-        scores[UNKNOWN] = -np.inf
-        if not words or words[-1] in self._function:
+        owed = self._naming and self._name not in words
+        scores[[UNKNOWN] if owed else [UNKNOWN, self._name]] = -np.inf
+        if owed or len(words) == len(self._opening) or words[-1] in self._function:
             scores[END] = -np.inf
         if len(words) == self.max_words - 1:
-            scores[list(self._function)] = -np.inf
-        if not words:
-            return
+            scores[np.arange(len(scores)) != self._name if owed else list(self._function)] = -np.inf
+        for start, followers in self._banned.items():
+            if words[len(words) - len(start) :] == start:
+                scores[followers] = -np.inf
+        if words:
+            self._forbid_repeats(words, scores)
+
+    def _forbid_repeats(self, words: Words, scores: Floats) -> None:
         last = words[-1]
         scores[last] = -np.inf
         for index in range(len(words) - 1):

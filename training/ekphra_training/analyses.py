@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import safetensors.numpy
 
+from ekphra.english import split_words
 from ekphra.model import Model
-from ekphra.vocabulary import SPECIAL_WORDS, split_words
+from ekphra.vocabulary import SPECIAL_WORDS
 from ekphra_training.datasets import Example
 
 

@@ -7,25 +7,24 @@ import numpy as np
 import torch
 
 from ekphra.config import DetectorConfig, LstmConfig, ModelConfig
-from ekphra.features import Features
 from ekphra.model import Model, with_detector
-from ekphra.networks.heads import Heads
-from ekphra.networks.layers import FeatureProjection, PooledProjection
-from ekphra.networks.lstm import LstmDecoder
-from ekphra_training.corpus import Corpus, extract, stack_tokens
+from ekphra_training.calibration import calibrate
+from ekphra_training.corpus import extract
 from ekphra_training.datasets.example import left_out
 from ekphra_training.evidence import Evidence
 from ekphra_training.imageless import find_imageless
 from ekphra_training.job import Job
+from ekphra_training.new_heads import new_heads, word_vectors
 from ekphra_training.objectives.attributes import AttributeObjective
 from ekphra_training.objectives.captions import CaptionObjective, caption_corpus
 from ekphra_training.objectives.detector import DetectorObjective
+from ekphra_training.objectives.imagination import ImaginationObjective
+from ekphra_training.objectives.judge import JudgeObjective
 from ekphra_training.objectives.self_critical import SelfCriticalObjective
 from ekphra_training.phases import Phases
 from ekphra_training.recipes import Recipe
 from ekphra_training.selection import most_useful_first
 from ekphra_training.tuning import grown_heads
-from ekphra_training.words import build_vocabulary, read_word_vectors
 
 log = logging.getLogger(__name__)
 
@@ -49,17 +48,30 @@ def train_captioner(job: Job, recipe: Recipe, phases: Phases) -> Model:
     if imageless := find_imageless(examples) if recipe.imageless else []:
         log.info("%d records with no image teach the decoder from their boxes and captions alone", len(imageless))
 
+    seen = {one.path for one in corpus.examples}
+    if unseen := [one for one in examples if one.path not in seen] if recipe.imagination else []:
+        log.info("%d records whose images are absent or not encoded get imagined ones", len(unseen))
+
     torch.manual_seed(0)
-    heads = grown_heads(base, corpus.examples) if base else _new_heads(config, recipe, corpus, job)
+    heads = (
+        grown_heads(base, corpus.examples) if base else new_heads(config, recipe, corpus, unseen, job, phases.runtime)
+    )
     heads.to(phases.device).eval()
-    phases.start(config.encoder, corpus.keys, heads.vocabulary, [*corpus.examples, *imageless])
+    phases.start(config.encoder, corpus.keys, heads.vocabulary, [*corpus.examples, *imageless, *unseen])
     if base or job.word_vectors:
         phases.depend_on(heads.to_model().id)
     if learns_boxes:
-        phases.run("detector", DetectorObjective(heads, corpus, dev), recipe.detector)
+        phases.run("detector", DetectorObjective(heads, corpus, dev, recipe.balanced), recipe.detector)
+    if recipe.imagination and unseen:
+        vectors = word_vectors(heads, phases.runtime).to(phases.device)
+        imagination = ImaginationObjective(heads.vocabulary, vectors, corpus, dev)
+        phases.run("imagination", imagination, recipe.imagination)
+        corpus = imagination.extended(unseen)
     attributes = AttributeObjective(heads, corpus, dev) if config.attributes and not base else None
     if attributes and list(attributes.network.parameters()):
         phases.run("attributes", attributes, recipe.attributes)
+    if config.judge and not base:
+        phases.run("judge", JudgeObjective(heads, corpus, dev), recipe.judge)
 
     phases.depend_on(config)  # its thresholds and counts shape the evidence
     evidence = Evidence(corpus, imageless, base or heads.to_model(), phases.device)
@@ -77,26 +89,10 @@ def train_captioner(job: Job, recipe: Recipe, phases: Phases) -> Model:
 
     if base:  # its few dev images would set a worse threshold than it has
         heads.config = replace(heads.config, name=job.output.name)
+    elif config.judge:
+        calibrate(heads, dev, phases.runtime)
     else:
         confidences = [result.confidence for result in caption_corpus(heads, dev, phases.device)]
         doubtful = round(float(np.quantile(confidences, recipe.doubtful_share)), 2)
         heads.config = replace(heads.config, decoder=replace(heads.config.decoder, low_confidence=doubtful))
     return heads.to_model()
-
-
-def _new_heads(config: ModelConfig, recipe: Recipe, corpus: Corpus, job: Job) -> Heads:
-    vocabulary = build_vocabulary(corpus.examples, recipe.least_word_count, recipe.attribute_words)
-    vectors = read_word_vectors(job.word_vectors, vocabulary) if job.word_vectors else {}
-    if vectors and isinstance(config.decoder, LstmConfig):
-        config = replace(config, decoder=replace(config.decoder, embedding=len(next(iter(vectors.values())))))
-    heads = Heads(config, vocabulary)
-    for member in heads.decoder.members if vectors and isinstance(heads.decoder, LstmDecoder) else ():
-        known = torch.tensor(list(vectors.values()))
-        member.embedding.weight.data[list(vectors)] = known * member.embedding.weight.data.std() / known.std()
-    fine = corpus.spread()
-    for name, network in heads.named_children():
-        tokens = stack_tokens(fine if name == "detector" else map(Features.coarse, fine), torch.device("cpu"))
-        for module in network.modules():
-            if isinstance(module, FeatureProjection | PooledProjection):
-                module.calibrate(tokens)
-    return heads

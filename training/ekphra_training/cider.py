@@ -2,27 +2,23 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 
-Caption = Sequence[Hashable]
-Gram = tuple[Hashable, ...]
+from ekphra.judging import ORDERS, grams
 
-ORDERS = range(1, 5)
+Caption = Sequence[str]
+
 LENGTH_SIGMA = 6
-
-
-def _grams(caption: Caption, order: int) -> Iterable[Gram]:
-    return zip(*(caption[shift:] for shift in range(order)), strict=False)
 
 
 class Cider:
     def __init__(self, references: Sequence[Sequence[Caption]]) -> None:
         """`references` holds the captions of each image of the corpus."""
-        images: Counter[Gram] = Counter()
+        images: Counter[str] = Counter()
         for captions in references:
-            images.update({gram for caption in captions for order in ORDERS for gram in _grams(caption, order)})
+            images.update({gram for caption in captions for order in ORDERS for gram in grams(caption, order)})
         self._rarest = math.log(len(references))
-        self._weights = {gram: self._rarest - math.log(count) for gram, count in images.items() if count > 1}
+        self.weights = {gram: self._rarest - math.log(count) for gram, count in images.items() if count > 1}
 
     def score(self, candidates: Sequence[Caption], references: Sequence[Caption]) -> list[float]:
         """One score a candidate, from 0 to 10, against the references of their image."""
@@ -40,11 +36,11 @@ class Cider:
             scores.append(10 * total / len(ORDERS) / len(references))
         return scores
 
-    def _vectors(self, caption: Caption) -> list[tuple[dict[Gram, float], float]]:
+    def _vectors(self, caption: Caption) -> list[tuple[dict[str, float], float]]:
         vectors = []
         for order in ORDERS:
-            vector: dict[Gram, float] = {}
-            for gram in _grams(caption, order):
-                vector[gram] = vector.get(gram, 0.0) + self._weights.get(gram, self._rarest)
+            vector: dict[str, float] = {}
+            for gram in grams(caption, order):
+                vector[gram] = vector.get(gram, 0.0) + self.weights.get(gram, self._rarest)
             vectors.append((vector, math.hypot(*vector.values())))
         return vectors

@@ -27,16 +27,32 @@ class Corpus:
     examples: Sequence[Example]
     keys: Sequence[bytes]
     cache: FeatureCache | None  # None for a model with no encoder
+    imagined: Sequence[Features] = ()  # pooled vectors alone, for the last examples
+    imagined_weight: float = 1.0
 
     def __len__(self) -> int:
         return len(self.examples)
 
     def features(self, index: int) -> Features:
+        if index >= self.seen:
+            return self.imagined[index - self.seen]
         return self.cache[self.keys[index]] if self.cache else NO_FEATURES
+
+    @property
+    def seen(self) -> int:
+        """How many of the images are real."""
+        return len(self) - len(self.imagined)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.where(np.arange(len(self)) < self.seen, 1.0, self.imagined_weight)
+
+    def real(self) -> "Corpus":
+        return Corpus(self.examples[: self.seen], self.keys[: self.seen], self.cache)
 
     def spread(self, most: int = 512) -> list[Features]:
         """The features of images from all over the corpus, for statistics."""
-        return [self.features(index) for index in range(0, len(self), len(self) // most + 1)]
+        return [self.features(index) for index in range(0, self.seen, self.seen // most + 1)]
 
 
 def stack_tokens(features: Iterable[Features], device: torch.device) -> torch.Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,24 +15,28 @@ from ekphra.files import replacing
 from ekphra.items import Scene
 from ekphra.model import Model
 from ekphra.runtimes import Runtime
-from ekphra.stages import AttributeStage, DetectorStage
+from ekphra.stages import AttributeStage, DetectorStage, Stage
 from ekphra.stages.decoder import evidence_arrays
 from ekphra_training import workers
 from ekphra_training.corpus import Corpus, stack_tokens
 from ekphra_training.datasets import Example
-from ekphra_training.imageless import stand_in
+from ekphra_training.imageless import as_detected, stand_in
 from ekphra_training.objectives.attributes import AttributeObjective
 from ekphra_training.scenes import run_stages
 
+WITHOUT_IMAGE = 0.55  # the weight of an imageless record
+
 
 class Evidence:
-    """For the training images, then for the `imageless` records."""
+    """For the training images, real and imagined, and then for the `imageless` records."""
 
     def __init__(self, corpus: Corpus, imageless: Sequence[Example], model: Model, device: torch.device) -> None:
         self._corpus, self._model, self._device = corpus, model, device
         self._reduce = Features.pooled if isinstance(model.config.decoder, LstmConfig) else Features.coarse
         self.examples = [*corpus.examples, *imageless]
         self.has_image = np.arange(len(self.examples)) < len(corpus)
+        self.imagined = self.has_image & (np.arange(len(self.examples)) >= corpus.seen)
+        self.weights = np.pad(corpus.weights, (0, len(imageless)), constant_values=WITHOUT_IMAGE)
         self._average = Features.round(np.mean([self._reduce(one).tokens() for one in corpus.spread()], axis=0))
 
     def gather(self, runtime: Runtime, attributes: AttributeObjective | None, path: Path) -> None:
@@ -44,16 +49,20 @@ class Evidence:
             def keep(index: int, scene: Scene) -> tuple[np.ndarray, ...]:
                 return evidence_arrays(replace(scene, attributes=held_out[index]) if held_out else scene, model)
 
-            rows = run_stages(
-                [DetectorStage, *([] if held_out else [AttributeStage])], self._corpus, model, runtime, keep
-            )
+            stages: list[type[Stage[Any, Any]]] = [DetectorStage] if held_out else [DetectorStage, AttributeStage]
+            rows, random = run_stages(stages, self._corpus.real(), model, runtime, keep), np.random.default_rng(0)
+            rows += [
+                keep(index, Scene(model.id, self._average, as_detected(self.examples[index], model, random)))
+                for index in range(len(rows), len(self._corpus))
+            ]
             rows += [evidence_arrays(stand_in(one, self._average, model), model) for one in self.examples[len(rows) :]]
             with replacing(path) as partial:
                 torch.save([torch.as_tensor(np.stack(column)) for column in zip(*rows, strict=True)], partial)
         self._columns = torch.load(path, map_location=self._device, weights_only=True)
 
-    def __getitem__(self, indices: Sequence[int]) -> list[Tensor]:
-        """The arguments of a decoder's `remember`."""
-        features = (self._reduce(self._corpus.features(n)) if self.has_image[n] else self._average for n in indices)
+    def scene(self, indices: Sequence[int], grid: bool = True) -> list[Tensor]:
+        """The arguments of a decoder's `remember`, but for a name."""
+        reduce = self._reduce if grid else Features.pooled
+        features = (reduce(self._corpus.features(n)) if self.has_image[n] else self._average for n in indices)
         rows = torch.tensor(indices, device=self._device)
         return [stack_tokens(features, self._device), *(column[rows] for column in self._columns)]

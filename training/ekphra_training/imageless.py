@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from ekphra.english import split_words
 from ekphra.features import Features
 from ekphra.items import Scene
 from ekphra.model import Model
-from ekphra.results import Attribute
-from ekphra.vocabulary import split_words
+from ekphra.results import Attribute, Object
 from ekphra_training.datasets import Example
 
 SMALLEST_AREA = 0.01  # the detector rarely finds less
@@ -29,6 +31,18 @@ def stand_in(example: Example, features: Features, model: Model) -> Scene:
         if area >= SMALLEST_AREA and one.label in model.vocabulary.label_ids
     ]
     return Scene(model.id, features, tuple(objects), true_attributes(example, model))
+
+
+def as_detected(example: Example, model: Model, random: np.random.Generator) -> tuple[Object, ...]:
+    """True boxes as the detector might give them: it misses more of the small ones, and is less sure of them."""
+    assert model.config.detector
+    scored = (
+        replace(one, score=min(random.normal(0.1 + 1.3 * math.sqrt(one.box.width * one.box.height), 0.15), most))
+        for one in example.objects or ()
+        if one.label in model.vocabulary.label_ids and (most := random.uniform(0.45, 0.9))
+    )
+    kept = (one for one in scored if one.score >= model.config.detector.threshold + 0.05)
+    return tuple(sorted(kept, key=lambda one: -one.score))
 
 
 def true_attributes(example: Example, model: Model) -> tuple[Attribute, ...]:

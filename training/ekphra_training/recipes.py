@@ -10,8 +10,10 @@ from ekphra.config import (
     DecoderConfig,
     DetectorConfig,
     EmbeddingConfig,
+    JudgeConfig,
     LstmConfig,
     ModelConfig,
+    NamesConfig,
     SourcesConfig,
 )
 from ekphra_training.loop import Schedule
@@ -25,11 +27,15 @@ class Recipe:
     captions: Schedule
     detector: Schedule = Schedule(6, 128, 0.002, 0.05, evaluations=1)
     attributes: Schedule = Schedule(6, 128, 0.002, 0.1, evaluations=1)
+    judge: Schedule = Schedule(4.5, 256, 0.003, 0.2, evaluations=1)
+    imagination: Schedule | None = None  # with it, every record that isn't encoded gets imagined images
     self_critical: Schedule | None = None
     self_critical_share: float = 0.5  # of that phase's change to the weights that is kept; all of it reads worse
     least_steps: int = 0  # of the captions phase, which a small data set would otherwise fall short of
     imageless: bool = False  # whether records with boxes and no image teach the decoder
+    balanced: bool = False  # whether the detector sees rare objects more often
     least_word_count: int = 5
+    phrases: int = 14000  # that the judge knows
     attribute_words: int = 1000
     doubtful_share: float = 0.1  # of dev captions, flagged low_confidence
 
@@ -45,12 +51,22 @@ class EmbeddingRecipe:
 FINE_TUNE = Recipe(None, Schedule(3, 16, 0.0002, 0.05, evaluations=2), least_steps=150)
 
 DEFAULT = Recipe(
-    ModelConfig("default"),
-    detector=Schedule(2.5, 24, 0.002, 0.05, evaluations=1),
-    attributes=Schedule(3, 64, 0.002, 0.1, evaluations=1),
-    captions=Schedule(3, 96, 0.0025, 0.2, muon=True, evaluations=1),
-    self_critical=Schedule(1, 32, 0.00008, evaluations=4),
-    imageless=True,
+    ModelConfig(
+        "default",
+        format=3,
+        detector=DetectorConfig(threshold=0.15, same_object=0.35),
+        attributes=SourcesConfig(width=512, sources=("mlp",)),
+        decoder=DecoderConfig(objects=8, summaries=6),
+        judge=JudgeConfig(),
+        names=NamesConfig(),
+    ),
+    detector=Schedule(4.5, 24, 0.002, 0.05, evaluations=1),
+    balanced=True,
+    imagination=Schedule(6, 256, 0.002, 0.1, evaluations=1),
+    attributes=Schedule(6, 256, 0.003, 0.2, evaluations=1),
+    captions=Schedule(4, 128, 0.0025, 0.2, muon=True, evaluations=2),
+    self_critical=Schedule(0.7, 32, 0.00008, evaluations=4),
+    least_word_count=8,
 )
 
 SMOKE = Recipe(

@@ -23,6 +23,8 @@ from ekphra.options import Decoding
 from ekphra.results import Result
 from ekphra.runtimes import select_runtime
 from ekphra.stages import DecoderStage
+from ekphra_training.calibration import score_confidence
+from ekphra_training.chair import chair
 from ekphra_training.corpus import Corpus, extract
 from ekphra_training.datasets.example import Example, ImageId
 from ekphra_training.objectives.embedding import zero_shot
@@ -64,7 +66,9 @@ def score_embedding(
     }
 
 
-def score_captions(written: Mapping[ImageId, str], examples: Sequence[Example]) -> dict[str, float]:
+def score_captions(
+    written: Mapping[ImageId, str], examples: Sequence[Example], confidences: Mapping[ImageId, float] | None = None
+) -> dict[str, float]:
     scored = [example for example in examples if example.id in written]
     if len(scored) < 2:
         raise ValueError(f"{len(scored)} captions have references with the same image id, and CIDEr needs two")
@@ -83,7 +87,12 @@ def score_captions(written: Mapping[ImageId, str], examples: Sequence[Example]) 
     people = np.array([example.shows_people for example in scored])
     if people.any() and not people.all():
         scores |= {"CIDEr with people": by_image[people].mean(), "CIDEr without people": by_image[~people].mean()}
-    return {"images": len(scored)} | {name: 100 * float(value) for name, value in scores.items()}
+    figures = {"images": len(scored)} | {name: 100 * float(value) for name, value in scores.items()}
+    if any(example.objects for example in scored):
+        figures |= chair([written[example.id] for example in scored], scored)
+    if confidences:
+        figures |= score_confidence(np.array([confidences[example.id] for example in scored]), by_image)
+    return figures
 
 
 def tokenize(images: Sequence[Sequence[str]]) -> dict[int, list[str]]:

@@ -7,13 +7,16 @@ from dataclasses import replace
 
 import torch
 
+from ekphra.config import NamesConfig
+from ekphra.english import WORD, split_words
 from ekphra.model import Model
 from ekphra.networks.heads import Heads
-from ekphra.vocabulary import WORD, Vocabulary, split_words
+from ekphra.vocabulary import Vocabulary
 from ekphra_training.datasets import Example
 
 MOST_NEW_WORDS = 10_000
 LONGEST_CAPTION = 64
+UNLIKELY = 0.3  # the geometric mean of its words' probabilities under which a caption is flagged
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +42,11 @@ def grown_heads(base: Model, examples: Sequence[Example]) -> Heads:
     if cut := sum(length > longest for length in lengths):
         log.warning("%d captions have over %d words, and only those are learnt", cut, longest)
     config = replace(base.config, decoder=replace(decoder, max_words=longest))
-    heads = Heads(config, replace(base.vocabulary, words=(*base.vocabulary.words, *words)))
+    if config.judge:  # it knows only COCO's wording, and would favour that
+        config = replace(config, judge=None, decoder=replace(config.decoder, low_confidence=UNLIKELY))
+    if config.names:
+        config = replace(config, names=NamesConfig(unasked=False))
+    heads = Heads(config, replace(base.vocabulary, words=(*base.vocabulary.words, *words), phrases=()))
     trained = Heads.from_model(base).state_dict()
     for name, tensor in heads.state_dict().items():
         old = trained[name]

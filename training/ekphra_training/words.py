@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from ekphra.vocabulary import FUNCTION_WORDS, SPECIAL_WORDS, Vocabulary, split_words
+from ekphra.english import split_words
+from ekphra.vocabulary import FUNCTION_WORDS, SPECIAL_WORDS, Vocabulary
+from ekphra_training.cider import Cider
 from ekphra_training.datasets import Example
 
 # Frequent, but they say nothing of a picture by themselves.
@@ -24,6 +26,18 @@ def build_vocabulary(examples: Sequence[Example], least_count: int, attributes: 
     if len(telling) < 30:
         raise ValueError(f"too little data to train from nothing: only {len(telling)} words are frequent")
     return Vocabulary((*SPECIAL_WORDS, *words), tuple(labels), tuple(telling[:attributes]))
+
+
+def best_described(examples: Sequence[Example]) -> list[Example]:
+    """The fifth with the most captions, whose word weights are closest to those of a set that is scored."""
+    return sorted(examples, key=lambda one: -len(one.references))[: max(len(examples) // 5, 100)]
+
+
+def common_phrases(examples: Sequence[Example], count: int) -> tuple[tuple[str, float], ...]:
+    weights = Cider([list(map(split_words, one.references)) for one in best_described(examples)]).weights
+    return tuple(
+        (phrase, round(weights[phrase], 2)) for phrase in sorted(sorted(weights), key=weights.__getitem__)[:count]
+    )
 
 
 def read_word_vectors(path: Path, vocabulary: Vocabulary) -> dict[int, list[float]]:

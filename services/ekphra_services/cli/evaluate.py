@@ -21,7 +21,7 @@ from ekphra_services.cli.options import (
 @click.option("--captions", type=CAPTIONS, multiple=True, required=True, help="The references, as train reads them.")
 @click.option("--results", type=FILE, help="Score this COCO results file.")
 @click.option("--images", type=FOLDER, help="Score the model on the images in this folder.")
-@click.option("--boxes", type=FILE, help="A COCO instances file: adds AP50, and CIDEr with and without people.")
+@click.option("--boxes", type=FILE, help="A COCO instances file: adds AP50, CHAIR, and CIDEr without people.")
 @click.option("--training-captions", type=CAPTIONS, multiple=True, help="Adds the share of captions that these lack.")
 @click.option("--save", type=click.Path(dir_okay=False, path_type=Path), help="Keep the captions as a results file.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -76,7 +76,8 @@ def evaluate(
     )
     if save:
         write_results(save, written)
-    scores = scoring.score_captions(written, examples)
+    confidences = {one.id: answer.confidence for one, answer in zip(examples, answers, strict=False)}
+    scores = scoring.score_captions(written, examples, confidences)
     if answers and boxes and opened.config.detector:
         scores |= average_precision([answer.objects for answer in answers], examples)
     if training_captions:
@@ -104,4 +105,4 @@ def neighbours(words: tuple[str, ...], model: str) -> None:
 
 def _print(scores: dict[str, float], as_json: bool) -> None:
     rounded = {name: round(value, 1) for name, value in scores.items()}
-    click.echo(json.dumps(rounded) if as_json else "\n".join(f"{name:<22}{one:>7}" for name, one in rounded.items()))
+    click.echo(json.dumps(rounded) if as_json else "\n".join(f"{name:<30}{one:>7}" for name, one in rounded.items()))

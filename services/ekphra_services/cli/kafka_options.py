@@ -30,9 +30,7 @@ cluster_options = together(
     click.option("--kafka-sasl", "sasl", type=SASL, help="The SASL mechanism."),
     click.option("--kafka-username", "username"),
     click.option("--kafka-password", "password", help="Prefer the variable: others can see a command line."),
-    click.option(
-        "--topic-prefix", "prefix", default=Cluster.prefix, show_default=True, help="Of our topics and groups."
-    ),
+    click.option("--topic-prefix", default=Cluster.prefix, show_default=True, help="Of our topics and groups."),
     click.option("--create-topics/--no-create-topics", default=True, show_default=True, help="Create missing topics."),
     click.option(
         "--partitions", type=click.IntRange(1), default=Cluster.partitions, show_default=True, help="Of each."
@@ -51,9 +49,11 @@ spill_option = click.option(
 
 def take_route(options: dict[str, Any]) -> Route | None:
     """Remove the Kafka options from a command's keywords."""
+    given = options.keys() - {"prefix"}  # that one is the captions'
     cluster, route = (
-        {one.name: options.pop(one.name) for one in fields(kind) if one.name in options} for kind in (Cluster, Route)
+        {one.name: options.pop(one.name) for one in fields(kind) if one.name in given} for kind in (Cluster, Route)
     )
+    cluster["prefix"] = options.pop("topic_prefix")
     if cluster["servers"]:
         return Route(Cluster(**cluster), **route)
     if route.get("input_topic") or route.get("output_topic"):

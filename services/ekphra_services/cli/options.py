@@ -46,6 +46,10 @@ decoding_options = together(
     click.option("--sample", is_flag=True, help="Draw words at random: more varied, and less accurate."),
     click.option("--temperature", default=Decoding.temperature, show_default=True, help="Higher samples more freely."),
     click.option("--seed", default=Decoding.seed, show_default=True, help="The same seed gives the same samples."),
+    click.option("--words", multiple=True, metavar="A,B", help="More things to name, if an image shows one."),
+    click.option("--ban", multiple=True, metavar="A,B", help="Words and phrases that no caption may have."),
+    click.option("--prefix", default="", help="How every caption starts."),
+    click.option("--gender-neutral", is_flag=True, help="Say person, child and their."),
 )
 
 

@@ -16,9 +16,13 @@ def prepare(models: tuple[str, ...], detector: str | None) -> None:
     from ekphra.captioner import Captioner
     from ekphra.layouts import Describer
     from ekphra.model import Model
+    from ekphra.text import TextTower
 
     for name in models or ["default", "layout"]:
         if Model.load(name).config.needs_layout:
             click.echo(Describer(name, device="cpu").model.id)
         else:
-            click.echo(Captioner(name, detector=detector, device="cpu").model.id)
+            captioner = Captioner(name, detector=detector, device="cpu")
+            if captioner.model.config.names:
+                TextTower(captioner.model.config.encoder, captioner.runtime)
+            click.echo(captioner.model.id)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -29,6 +30,7 @@ SCHEMA = pa.schema(
         "candidates": pa.list_(pa.struct({"caption": TEXT, "confidence": NUMBER})),
         "decoding": pa.struct(
             {"beam": pa.int64(), "n_best": pa.int64(), "sample": pa.bool_(), "temperature": NUMBER, "seed": pa.int64()}
+            | {"words": pa.list_(TEXT), "ban": pa.list_(TEXT), "prefix": TEXT, "gender_neutral": pa.bool_()}
         ),
         "error": pa.struct({"code": TEXT, "message": TEXT}),
     }
@@ -56,14 +58,20 @@ def parquet_file(path: Path, settings: Settings, overwrite: bool, retry_failed: 
 
 def _unpack(path: Path, journal: Path, form: JsonLines) -> None:
     with pq.ParquetFile(path) as table, replacing(journal) as partial, partial.open("wb") as file:
-        if not table.schema_arrow.equals(SCHEMA):
+        if table.schema_arrow.names != SCHEMA.names:
             raise ValueError("its columns aren't Ekphra's")
         for batch in table.iter_batches(ROW_GROUP):
             for row in batch.to_pylist():
-                record = msgspec.json.encode({name: value for name, value in row.items() if value is not None}) + b"\n"
+                record = msgspec.json.encode(_without_nulls(row)) + b"\n"
                 form.inspect(record)
                 file.write(record)
     os.utime(journal, ns=(path.stat().st_mtime_ns,) * 2)  # images that changed since then are redone
+
+
+def _without_nulls(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {name: _without_nulls(part) for name, part in value.items() if part is not None}
 
 
 def _pack(journal: Path, path: Path) -> None:

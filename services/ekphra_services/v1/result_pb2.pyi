@@ -78,18 +78,26 @@ class Candidate(_message.Message):
     def __init__(self, caption: _Optional[str] = ..., confidence: _Optional[float] = ...) -> None: ...
 
 class Decoding(_message.Message):
-    __slots__ = ("beam", "n_best", "sample", "temperature", "seed")
+    __slots__ = ("beam", "n_best", "sample", "temperature", "seed", "words", "ban", "prefix", "gender_neutral")
     BEAM_FIELD_NUMBER: _ClassVar[int]
     N_BEST_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    WORDS_FIELD_NUMBER: _ClassVar[int]
+    BAN_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    GENDER_NEUTRAL_FIELD_NUMBER: _ClassVar[int]
     beam: int
     n_best: int
     sample: bool
     temperature: float
     seed: int
-    def __init__(self, beam: _Optional[int] = ..., n_best: _Optional[int] = ..., sample: _Optional[bool] = ..., temperature: _Optional[float] = ..., seed: _Optional[int] = ...) -> None: ...
+    words: _containers.RepeatedScalarFieldContainer[str]
+    ban: _containers.RepeatedScalarFieldContainer[str]
+    prefix: str
+    gender_neutral: bool
+    def __init__(self, beam: _Optional[int] = ..., n_best: _Optional[int] = ..., sample: _Optional[bool] = ..., temperature: _Optional[float] = ..., seed: _Optional[int] = ..., words: _Optional[_Iterable[str]] = ..., ban: _Optional[_Iterable[str]] = ..., prefix: _Optional[str] = ..., gender_neutral: _Optional[bool] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("code", "message")

@@ -17,7 +17,7 @@ class Features(_message.Message):
     def __init__(self, values: _Optional[bytes] = ..., scales: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Scene(_message.Message):
-    __slots__ = ("id", "metadata", "decoding", "model", "features", "objects", "attributes", "picture")
+    __slots__ = ("id", "metadata", "decoding", "model", "features", "objects", "attributes", "picture", "on_white")
     class MetadataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -33,6 +33,7 @@ class Scene(_message.Message):
     OBJECTS_FIELD_NUMBER: _ClassVar[int]
     ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
     PICTURE_FIELD_NUMBER: _ClassVar[int]
+    ON_WHITE_FIELD_NUMBER: _ClassVar[int]
     id: str
     metadata: _containers.ScalarMap[str, str]
     decoding: _result_pb2.Decoding
@@ -41,7 +42,8 @@ class Scene(_message.Message):
     objects: _containers.RepeatedCompositeFieldContainer[_result_pb2.Object]
     attributes: _containers.RepeatedCompositeFieldContainer[_result_pb2.Attribute]
     picture: bytes
-    def __init__(self, id: _Optional[str] = ..., metadata: _Optional[_Mapping[str, str]] = ..., decoding: _Optional[_Union[_result_pb2.Decoding, _Mapping]] = ..., model: _Optional[str] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., objects: _Optional[_Iterable[_Union[_result_pb2.Object, _Mapping]]] = ..., attributes: _Optional[_Iterable[_Union[_result_pb2.Attribute, _Mapping]]] = ..., picture: _Optional[bytes] = ...) -> None: ...
+    on_white: bool
+    def __init__(self, id: _Optional[str] = ..., metadata: _Optional[_Mapping[str, str]] = ..., decoding: _Optional[_Union[_result_pb2.Decoding, _Mapping]] = ..., model: _Optional[str] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., objects: _Optional[_Iterable[_Union[_result_pb2.Object, _Mapping]]] = ..., attributes: _Optional[_Iterable[_Union[_result_pb2.Attribute, _Mapping]]] = ..., picture: _Optional[bytes] = ..., on_white: _Optional[bool] = ...) -> None: ...
 
 class Outcome(_message.Message):
     __slots__ = ("scene", "result")

@@ -141,8 +141,15 @@ async def _from_query(
     sample: bool = Decoding.sample,
     temperature: float = Decoding.temperature,
     seed: int = Decoding.seed,
+    words: Annotated[tuple[str, ...], Query(description="More things to name, if the image shows one.")] = (),
+    ban: Annotated[tuple[str, ...], Query(description="Words and phrases that the caption may not have.")] = (),
+    prefix: str = Decoding.prefix,
+    gender_neutral: bool = Decoding.gender_neutral,
 ) -> items.Ticket:
-    ticket = _ticket(id, metadata, beam=beam, n_best=n_best, sample=sample, temperature=temperature, seed=seed)
+    wording = {"words": words, "ban": ban, "prefix": prefix, "gender_neutral": gender_neutral}
+    ticket = _ticket(
+        id, metadata, beam=beam, n_best=n_best, sample=sample, temperature=temperature, seed=seed, **wording
+    )
     request.state.ticket = ticket
     return ticket
 

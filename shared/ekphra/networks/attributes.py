@@ -1,4 +1,4 @@
-"""Word scores for an image, from the three sources of Semantic Attention (You et al. 2016)."""
+"""Word scores for an image, from the three sources of Semantic Attention (You et al. 2016) or a classifier."""
 
 import math
 
@@ -33,6 +33,15 @@ class Ranker(nn.Sequential):
 
     def __init__(self, config: AttributesConfig, encoder: EncoderConfig, words: int) -> None:
         super().__init__(PooledProjection(encoder.width, config.width, 0.5), nn.ReLU(), nn.Linear(config.width, words))
+
+
+class Classifier(nn.Sequential):
+    """On the pooled vector alone, so that imagined images can teach it too."""
+
+    def __init__(self, config: AttributesConfig, encoder: EncoderConfig, words: int) -> None:
+        project, last = PooledProjection(encoder.width, config.width, 0.15), nn.Linear(config.width, words)
+        super().__init__(project, nn.GELU(), nn.Dropout(0.2), last)
+        nn.init.constant_(last.bias, -6)
 
 
 class Neighbours(nn.Module):
@@ -70,7 +79,7 @@ class Neighbours(nn.Module):
 
 class Combined(nn.ModuleList):
     def __init__(self, config: SourcesConfig, encoder: EncoderConfig, words: int) -> None:
-        kinds = {"knn": Neighbours, "rk": Ranker, "fcn": Member}
+        kinds = {"knn": Neighbours, "rk": Ranker, "fcn": Member, "mlp": Classifier}
         super().__init__(kinds[name](config, encoder, words) for name in config.sources)
 
     def forward(self, tokens: Tensor) -> Tensor:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from ekphra.config import DecoderConfig, EncoderConfig
-from ekphra.networks.layers import Attention, Dropout, FeatureProjection, feed_forward
-from ekphra.vocabulary import Vocabulary
+from ekphra.networks.layers import Attention, Dropout, FeatureProjection, PooledProjection, feed_forward
+from ekphra.vocabulary import NAME, Vocabulary
 
 DROPOUT = 0.1
 GRID_DROPOUT = 1 / 3
@@ -58,9 +58,17 @@ class Decoder(nn.Module):
         self.dropout = Dropout(DROPOUT)
         nn.init.normal_(self.embedding.weight, std=0.02)
         nn.init.normal_(self.positions.weight, std=0.2)
+        self.summarise = PooledProjection(encoder.width, config.summaries * width, 0.15) if config.summaries else None
+        self.name = PooledProjection(encoder.width, width, 0.15) if NAME in vocabulary.word_ids else None
 
     def remember(
-        self, tokens: Tensor, labels: Tensor, geometry: Tensor, attributes: Tensor, attribute_scores: Tensor
+        self,
+        tokens: Tensor,
+        labels: Tensor,
+        geometry: Tensor,
+        attributes: Tensor,
+        attribute_scores: Tensor,
+        *name: Tensor,
     ) -> list[Tensor]:
         """Each layer's keys and values for a scene. The arguments are those of `stages.decoder.scene_arrays`."""
         pooled, grid = self.project(tokens)
@@ -69,9 +77,12 @@ class Decoder(nn.Module):
             grid = grid.take_along_dim(kept[..., None], dim=1)
         layout = self.labels(labels) + self.geometry(4 * geometry - 2)
         words = self.word_scale * self.embedding(attributes) + self.attribute_score(attribute_scores[..., None])
-        memory = self.memory_norm(
-            torch.cat([self.dropout(pooled), grid, layout.to(grid.dtype), words.to(grid.dtype)], 1)
-        )
+        parts = [self.dropout(pooled), grid, layout, words]
+        if self.summarise:
+            parts.append(self.summarise(tokens).unflatten(1, (-1, pooled.shape[2])))
+        if self.name:
+            parts.append(self.name(name[0][:, None])[:, None] * name[0].abs().amax(dim=1).sign()[:, None, None])
+        memory = self.memory_norm(torch.cat([part.to(pooled.dtype) for part in parts], dim=1))
         return [part for layer in self.layers for part in layer.scene.remember(memory)]  # type: ignore[union-attr,operator]
 
     def read(

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from ekphra.config import EmbeddingConfig
+from ekphra.english import split_words
 from ekphra.model import EmbeddingModel
 from ekphra.networks.layers import PooledProjection, Recurrent
 from ekphra.networks.weights import save_weights
-from ekphra.vocabulary import END, UNKNOWN, Vocabulary, split_words
+from ekphra.vocabulary import END, UNKNOWN, Vocabulary
 
 LENGTHS = {"word": 30, "char": 201}
 CONVOLVED_STEPS = 8

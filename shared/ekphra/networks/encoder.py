@@ -10,20 +10,33 @@ def load_encoder(config: EncoderConfig) -> nn.Module:
     return Cnn(config) if config.name.startswith("timm/") else Siglip(config)
 
 
+def _tower(kind: str, config: EncoderConfig) -> nn.Module:
+    import transformers
+
+    transformers.logging.set_verbosity_error()  # it would list every unused weight of the other tower
+    transformers.logging.disable_progress_bar()
+    return getattr(transformers, kind).from_pretrained(config.name, revision=config.revision, use_safetensors=True)
+
+
 class Siglip(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
-        import transformers
-
         super().__init__()
-        transformers.logging.set_verbosity_error()  # it would list every unused weight of the text tower
-        transformers.logging.disable_progress_bar()
-        self.siglip = transformers.SiglipVisionModel.from_pretrained(
-            config.name, revision=config.revision, use_safetensors=True
-        )
+        self.siglip = _tower("SiglipVisionModel", config)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor]:
         output = self.siglip(pixels.permute(0, 3, 1, 2).float() / 127.5 - 1)
         return (torch.cat([output.pooler_output[:, None], output.last_hidden_state], dim=1),)
+
+
+class SiglipText(nn.Module):
+    """Takes token ids, and gives a unit vector."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.siglip = _tower("SiglipTextModel", config)
+
+    def forward(self, tokens: Tensor) -> tuple[Tensor]:
+        return (nn.functional.normalize(self.siglip(tokens).pooler_output),)
 
 
 class Cnn(nn.Module):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
+import torch
 from torch import Tensor, nn
 
 from ekphra.config import DetectorConfig, LstmConfig, ModelConfig
@@ -10,6 +11,7 @@ from ekphra.model import Model
 from ekphra.networks.attributes import AttributePredictor
 from ekphra.networks.decoder import Decoder
 from ekphra.networks.detector import Detector
+from ekphra.networks.judge import Judge
 from ekphra.networks.lstm import LstmDecoder
 from ekphra.networks.weights import load_weights, save_weights
 from ekphra.runtimes import GraphName
@@ -20,6 +22,7 @@ class Heads(nn.Module):
     """It lacks the networks that its config does."""
 
     decoder: Decoder | LstmDecoder
+    texts: Tensor
 
     def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -32,6 +35,10 @@ class Heads(nn.Module):
             self.decoder = LstmDecoder(config.decoder, config, vocabulary)
         else:
             self.decoder = Decoder(config.decoder, config.encoder, vocabulary)
+        if config.judge:
+            self.judge = Judge(config.judge, config.encoder, len(vocabulary.phrases))
+        if config.names:  # the text tower's vectors: the names', then the kinds'
+            self.register_buffer("texts", torch.zeros(len(vocabulary.names + vocabulary.kinds), config.encoder.width))
 
     @classmethod
     def from_model(cls, model: Model) -> "Heads":

@@ -27,6 +27,8 @@ class FeatureProjection(nn.Module):
         """(batch, 1 + cells, encoder width) to (batch, 1, width) and (batch, cells, width)."""
         mean, gain = self.mean.to(tokens.dtype), self.gain.to(tokens.dtype)
         pooled = self.pooled((tokens[:, :1] - mean[0]) * gain[0])
+        if tokens.shape[1] == 1:
+            return pooled, pooled[:, :0]
         return pooled, self.grid((tokens[:, 1:] - mean[1]) * gain[1]) + self.places.to(pooled.dtype)
 
 

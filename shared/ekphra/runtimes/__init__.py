@@ -11,7 +11,7 @@ import numpy as np
 from ekphra.config import EncoderConfig
 from ekphra.model import Model
 
-GraphName = Literal["detector", "attributes", "decoder_start", "decoder_step"]
+GraphName = Literal["detector", "attributes", "decoder_start", "decoder_step", "judge"]
 
 GPU_BATCH = 16
 
@@ -25,6 +25,7 @@ class Runtime(Protocol):
     batch_size: int  # every call has exactly this many rows, so that no result depends on its batch
 
     def encoder(self, config: EncoderConfig) -> Graph: ...
+    def text(self, config: EncoderConfig) -> Graph: ...
     def head(self, model: Model, name: GraphName) -> Graph: ...
     def fetch(self, output: Any) -> np.ndarray: ...
 
@@ -63,3 +64,17 @@ def best_device() -> str:
     import torch
 
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def padded(rows: Sequence[np.ndarray], runtime: Runtime) -> np.ndarray:
+    """Stack the rows, repeating the last up to the runtime's batch size."""
+    if runtime.batch_size == 1:
+        return rows[0][None]
+    return np.stack([*rows, *[rows[-1]] * (runtime.batch_size - len(rows))])
+
+
+def run_rows(graph: Graph, rows: Sequence[np.ndarray], runtime: Runtime) -> list[tuple[np.ndarray, ...]]:
+    """The outputs of a one-input graph, row by row."""
+    if not rows:
+        return []
+    return list(zip(*(runtime.fetch(output)[: len(rows)] for output in graph(padded(rows, runtime))), strict=True))

@@ -1,4 +1,4 @@
-"""Turns the torch modules into 8-bit ONNX graphs. Run as: export encoder CONFIG_JSON OUT, or export heads MODEL OUT."""
+"""Turns the torch modules into 8-bit ONNX graphs. Run as: export encoder|text CONFIG OUT, or export heads MODEL OUT."""
 
 import sys
 from collections.abc import Sequence
@@ -22,6 +22,7 @@ from ekphra.model import Model
 from ekphra.networks.heads import Heads
 from ekphra.runtimes import Graph, usable_cores
 from ekphra.stages.decoder import scene_arrays
+from ekphra.text import TOKENS
 
 Shapes = Sequence[dict[int, torch.export.Dim] | None]
 
@@ -33,6 +34,18 @@ class Exportable(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Sequence[Tensor]:
         return self.function(*inputs)
+
+
+class RowScaled(nn.Module):
+    """Quantising takes one scale for a whole input, so one loud token would leave the others a few levels."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.linear = linear
+
+    def forward(self, x: Tensor) -> Tensor:
+        scale = x.abs().amax(dim=-1, keepdim=True) + 1e-6
+        return (x / scale) @ self.linear.weight.T * scale + self.linear.bias
 
 
 def export(module: nn.Module, inputs: Sequence[Tensor], path: Path, shapes: Shapes | None = None) -> None:
@@ -52,6 +65,17 @@ def export_encoder(config: EncoderConfig, folder: Path) -> None:
     export(load_encoder(config), [pixels], folder / "encoder.onnx")
 
 
+def export_text(config: EncoderConfig, folder: Path) -> None:
+    from ekphra.networks.encoder import SiglipText
+
+    tower = SiglipText(config)
+    for module in list(tower.modules()):
+        for name, child in module.named_children():
+            if isinstance(child, nn.Linear):
+                setattr(module, name, RowScaled(child))
+    export(tower, [torch.zeros(1, TOKENS, dtype=torch.long)], folder / "text.onnx")
+
+
 def export_heads(model: Model, folder: Path) -> None:
     heads, encoder = Heads.from_model(model).requires_grad_(False), model.config.encoder
     features = Features.round(np.ones((1 + encoder.grid**2, encoder.width), np.float32))
@@ -59,7 +83,9 @@ def export_heads(model: Model, folder: Path) -> None:
     if isinstance(model.config.detector, DetectorConfig):
         export(heads.detector, [torch.tensor(features.tokens()[None])], folder / "detector.onnx")
     if model.config.attributes:
-        export(heads.attributes, scene[:1], folder / "attributes.onnx")
+        export(heads.attributes, [torch.tensor(features.coarse().tokens()[None])], folder / "attributes.onnx")
+    if model.config.judge:
+        export(heads.judge, [scene[0][:, :1]], folder / "judge.onnx")
     export(Exportable(heads, heads.decoder.start), scene, folder / "decoder_start.onnx")
 
     state = heads.decoder.start(*scene)  # its end changes with each step, in length too, along the third dimension
@@ -80,10 +106,11 @@ def main(kind: str, source: str, output: str) -> None:
     folder = Path(output)
     folder.mkdir()
     try:
-        if kind == "encoder":
-            export_encoder(msgspec.json.decode(source, type=EncoderConfig), folder)
-        else:
+        if kind == "heads":
             export_heads(Model.load(Path(source)), folder)
+        else:
+            tower = export_text if kind == "text" else export_encoder
+            tower(msgspec.json.decode(source, type=EncoderConfig), folder)
     except (OSError, ModelError) as error:
         sys.exit(" ".join(str(error).split()))
 

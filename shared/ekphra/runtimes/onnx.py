@@ -34,6 +34,9 @@ class OnnxRuntime:
     def encoder(self, config: EncoderConfig) -> Graph:
         return _open(_exported(config) / "encoder.onnx")
 
+    def text(self, config: EncoderConfig) -> Graph:
+        return _open(_exported(config, "text") / "text.onnx")
+
     def head(self, model: Model, name: GraphName) -> Graph:
         return _open(_exported(model) / f"{name}.onnx")
 
@@ -52,10 +55,10 @@ def _open(path: Path) -> Graph:
     return lambda *arrays: session.run(outputs, dict(zip(inputs, arrays, strict=True)))
 
 
-def _exported(source: EncoderConfig | Model) -> Path:
+def _exported(source: EncoderConfig | Model, tower: str = "encoder") -> Path:
     """The folder of cached graphs. A child process builds it, so this one never holds torch."""
     name, identity = (source.id, source.id) if isinstance(source, Model) else (source.name, source)
-    folder = cache_folder("graphs") / digest(GRAPH_FORMAT, identity)
+    folder = cache_folder("graphs") / (digest(GRAPH_FORMAT, identity) + "-text" * (tower == "text"))
     if folder.is_dir():
         return folder
     with FileLock(folder.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
@@ -66,7 +69,7 @@ def _exported(source: EncoderConfig | Model) -> Path:
             source.save(Path(scratch))
             arguments = ["heads", scratch]
         else:
-            arguments = ["encoder", msgspec.json.encode(source).decode()]
+            arguments = [tower, msgspec.json.encode(source).decode()]
         built = Path(scratch, "graphs")
         command = [sys.executable, "-P", "-m", "ekphra.runtimes.export", *arguments, str(built)]
         child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")

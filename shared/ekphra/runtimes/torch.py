@@ -30,6 +30,11 @@ class TorchRuntime:
 
         return self.wrap(load_encoder(config).eval().to(self.device))
 
+    def text(self, config: EncoderConfig) -> Graph:
+        from ekphra.networks.encoder import SiglipText
+
+        return self.wrap(SiglipText(config).eval().to(self.device))
+
     def head(self, model: Model, name: GraphName) -> Graph:
         return self.wrap(Heads.from_model(model).to(self.device).graph(name))
 

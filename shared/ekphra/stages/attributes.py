@@ -8,8 +8,8 @@ import numpy as np
 from ekphra.items import Scene
 from ekphra.model import Model
 from ekphra.results import DIGITS, Attribute
-from ekphra.runtimes import Runtime
-from ekphra.stages.base import Stage, run_rows
+from ekphra.runtimes import Runtime, run_rows
+from ekphra.stages.base import Stage
 
 
 def top_attributes(scores: np.ndarray, model: Model) -> tuple[Attribute, ...]:

@@ -5,14 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, Generic, TypeVar
 
-import numpy as np
-
 from ekphra.config import BackEndConfig
 from ekphra.errors import ErrorCode
 from ekphra.items import Request, Scene
 from ekphra.model import Model
 from ekphra.results import Result
-from ekphra.runtimes import Graph, Runtime
+from ekphra.runtimes import Runtime
 
 In = TypeVar("In", Request, Scene)
 Out = TypeVar("Out", bound=Scene | Result)
@@ -35,7 +33,7 @@ class Stage(ABC, Generic[In, Out]):
         for index, item in enumerate(batch):
             if isinstance(item, Result):
                 outcomes[index] = item
-            elif isinstance(item, Scene) and (refusal := self._refuse(item)):
+            elif isinstance(item, Scene) and (refusal := self.refuse(item)):
                 outcomes[index] = refusal
             else:
                 groups.setdefault(self.group(item), {})[index] = item
@@ -54,7 +52,7 @@ class Stage(ABC, Generic[In, Out]):
         """Items that may share a run have equal groups."""
         return None
 
-    def _refuse(self, scene: Scene) -> Result | None:
+    def refuse(self, scene: Scene) -> Result | None:
         if scene.model != self.model.id:
             message = f"features made for {scene.model} reached the {self.name} of {self.model.id}"
             return scene.fail(ErrorCode.MODEL_MISMATCH, message)
@@ -74,17 +72,3 @@ class Stage(ABC, Generic[In, Out]):
                 return [outcome for item in items for outcome in self._isolating([item])]
             log.exception("The %s failed on %r", self.name, items[0].id)
             return [items[0].fail(ErrorCode.INTERNAL, f"the {self.name} failed: {type(error).__name__}")]
-
-
-def padded(rows: Sequence[np.ndarray], runtime: Runtime) -> np.ndarray:
-    """Stack the rows, repeating the last up to the runtime's batch size."""
-    if runtime.batch_size == 1:
-        return rows[0][None]
-    return np.stack([*rows, *[rows[-1]] * (runtime.batch_size - len(rows))])
-
-
-def run_rows(graph: Graph, rows: Sequence[np.ndarray], runtime: Runtime) -> list[tuple[np.ndarray, ...]]:
-    """The outputs of a one-input graph, row by row."""
-    if not rows:
-        return []
-    return list(zip(*(runtime.fetch(output)[: len(rows)] for output in graph(padded(rows, runtime))), strict=True))

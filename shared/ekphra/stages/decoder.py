@@ -3,22 +3,33 @@
 import math
 import zlib
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ekphra import judging, wording
+from ekphra.config import DecoderConfig
+from ekphra.english import agreeing
+from ekphra.errors import ErrorCode
+from ekphra.features import Floats
 from ekphra.items import Scene
 from ekphra.model import Model
+from ekphra.naming import Namer, Sight
 from ekphra.results import DIGITS, LOW_CONFIDENCE, Candidate, Result
-from ekphra.runtimes import Runtime
+from ekphra.runtimes import Runtime, padded, run_rows
 from ekphra.search import BeamSearch, Rules, Sampling, Search, run_searches
-from ekphra.stages.base import Stage, padded
-from ekphra.vocabulary import END, UNKNOWN
+from ekphra.stages.base import Stage
+from ekphra.vocabulary import END, NAME, UNKNOWN
 
 
-def scene_arrays(scene: Scene, model: Model) -> tuple[np.ndarray, ...]:
+def scene_arrays(scene: Scene, model: Model, name: Floats | None = None) -> tuple[np.ndarray, ...]:
     """The decoder's inputs."""
-    return scene.features.tokens(), *evidence_arrays(scene, model)
+    decoder = model.config.decoder
+    features = scene.features.pooled() if isinstance(decoder, DecoderConfig) and not decoder.grid else scene.features
+    arrays = features.tokens(), *evidence_arrays(scene, model)
+    if not model.config.names:
+        return arrays
+    return *arrays, np.zeros(model.config.encoder.width, np.float32) if name is None else name
 
 
 def evidence_arrays(scene: Scene, model: Model) -> tuple[np.ndarray, ...]:
@@ -36,6 +47,14 @@ def evidence_arrays(scene: Scene, model: Model) -> tuple[np.ndarray, ...]:
     return labels, geometry, words, scores
 
 
+@dataclass(frozen=True)
+class Draft:
+    text: str  # what follows the caller's prefix
+    merit: float  # drafts are ranked by it
+    confidence: float
+    signs: tuple[float, ...] = ()  # that a calibrated confidence came from
+
+
 class DecoderStage(Stage[Scene, Result]):
     name = "decoder"
 
@@ -43,29 +62,64 @@ class DecoderStage(Stage[Scene, Result]):
         super().__init__(model, runtime)
         self._start, self._step = runtime.head(model, "decoder_start"), runtime.head(model, "decoder_step")
         self._rules = Rules(model.vocabulary, model.config.decoder.max_words)
+        self._namer = Namer(model, runtime) if model.config.names else None
+        if model.config.judge:
+            self._judge, self._phrases = runtime.head(model, "judge"), judging.Phrases(model.vocabulary)
 
     def group(self, item: Scene) -> int:
         return item.decoding.width
 
     def process(self, items: Sequence[Scene]) -> list[Result]:
-        columns = zip(*(scene_arrays(item, self.model) for item in items), strict=True)
-        state = self._start(*(padded(column, self.runtime) for column in columns))
-        searches = [self._search(item) for item in items]
-        run_searches(searches, self._step, state, self.runtime)
-        return [self._answer(item, search) for item, search in zip(items, searches, strict=True)]
+        return [self._answer(item, drafts) for item, drafts in zip(items, self.draft(items), strict=True)]
 
-    def _search(self, item: Scene) -> Search:
-        options = item.decoding
+    def draft(self, items: Sequence[Scene]) -> list[list[Draft]]:
+        """Each item's captions, best first."""
+        sights = [self._namer(item) if self._namer else Sight() for item in items]
+        arrays = (scene_arrays(item, self.model, sight.vector) for item, sight in zip(items, sights, strict=True))
+        state = self._start(*(padded(column, self.runtime) for column in zip(*arrays, strict=True)))
+        searches = list(map(self._search, items, sights))
+        run_searches(searches, self._step, state, self.runtime)
+        pooled = [item.features.pooled().tokens() for item in items]
+        foreseen = run_rows(self._judge, pooled, self.runtime) if self.model.config.judge else [()] * len(items)
+        return list(map(self._weigh, items, sights, searches, foreseen))
+
+    def refuse(self, scene: Scene) -> Result | None:
+        if scene.decoding.words and not self._namer:
+            return scene.fail(ErrorCode.INVALID_REQUEST, f"{self.model.id} can't be given words, but default can")
+        return super().refuse(scene)
+
+    def _search(self, item: Scene, sight: Sight) -> Search:
+        options, judge = item.decoding, self.model.config.judge
+        opening = [*options.opening, *sight.opening.split()]
+        rules = self._rules.narrowed(opening, wording.banned_phrases(options), naming=bool(sight.name))
         if not options.sample:
-            return BeamSearch(self._rules, options.width, options.n_best)
+            return BeamSearch(rules, options.width, options.width if judge else options.n_best)
         # The image joins the seed: otherwise every image would draw the same numbers.
         random = np.random.default_rng([options.seed, zlib.crc32(item.features.values.tobytes())])
-        return Sampling(self._rules, options.width, options.temperature, random)
+        return Sampling(rules, options.width, options.temperature, random)
 
-    def _answer(self, item: Scene, search: Search) -> Result:
-        candidates = [
-            Candidate(self.model.vocabulary.sentence(words), round(math.exp(score / (len(words) + 1)), DIGITS))
-            for words, score in search.ranked()[: item.decoding.n_best]
-        ]
+    def _weigh(self, item: Scene, sight: Sight, search: Search, foreseen: tuple[Floats, ...]) -> list[Draft]:
+        if sight.caption:
+            return [Draft(sight.caption, 0, sight.belief)]
+        judge, drafts = self.model.config.judge, []
+        for ids, score in search.ranked():
+            words = [self.model.vocabulary.words[index] for index in ids[len(item.decoding.opening) :]]
+            text = agreeing(" ".join(words).replace(NAME, sight.name)) if sight.name else " ".join(words)
+            likelihood = score / (len(words) + 1)
+            if not judge:
+                drafts.append(Draft(text, score, math.exp(likelihood)))
+                continue
+            expected = self._phrases.score(words, foreseen[0])
+            signs = judging.signs(expected, likelihood, sight.match)
+            confidence = sight.belief * judging.chance(judge.calibration, signs)
+            drafts.append(Draft(text, expected + judge.likelihood * score, confidence, signs))
+        return sorted(drafts, key=lambda draft: -draft.merit)
+
+    def _answer(self, item: Scene, drafts: list[Draft]) -> Result:
+        options, captions = item.decoding, dict[str, float]()
+        for draft in drafts:
+            captions.setdefault(wording.sentence(draft.text, options), round(draft.confidence, DIGITS))
+        candidates = [Candidate(*one) for one in captions.items()][: options.n_best]
         flags = [LOW_CONFIDENCE] if candidates[0].confidence < self.model.config.decoder.low_confidence else []
-        return replace(item.answer(self.model.id, candidates, *flags), objects=item.objects, attributes=item.attributes)
+        result = item.answer(self.model.id, candidates, *flags)
+        return replace(result, objects=item.objects, attributes=wording.reworded(item.attributes, options))

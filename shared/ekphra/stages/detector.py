@@ -9,10 +9,8 @@ from ekphra.config import BackEndConfig, DetectorConfig
 from ekphra.items import Scene
 from ekphra.model import Model
 from ekphra.results import DIGITS, Box, Object
-from ekphra.runtimes import Runtime
-from ekphra.stages.base import Stage, run_rows
-
-SAME_OBJECT = 0.5  # the overlap (IoU) from which two proposals with one label are merged
+from ekphra.runtimes import Runtime, run_rows
+from ekphra.stages.base import Stage
 
 
 class DetectorStage(Stage[Scene, Scene]):
@@ -46,11 +44,12 @@ class DetectorStage(Stage[Scene, Scene]):
 
     def _merge(self, scores: np.ndarray, labels: np.ndarray, boxes: np.ndarray) -> tuple[Object, ...]:
         """Best first, each proposal absorbs those of the same object, and takes their weighted mean box."""
-        assert self.model.config.detector
-        wanted = (scores >= self.model.config.detector.threshold) & (boxes[:, 2:] - boxes[:, :2] > 0.001).all(axis=1)
+        config = self.model.config.detector
+        assert isinstance(config, DetectorConfig)
+        wanted = (scores >= config.threshold) & (boxes[:, 2:] - boxes[:, :2] > 0.001).all(axis=1)
         order = np.flatnonzero(wanted)[np.argsort(-scores[wanted], kind="stable")]
         scores, labels, boxes = scores[order], labels[order], boxes[order].astype(np.float64)
-        same = (labels[:, None] == labels) & (_overlaps(boxes) >= SAME_OBJECT)
+        same = (labels[:, None] == labels) & (_overlaps(boxes) >= config.same_object)
         free = np.ones(len(order), bool)
         objects = []
         while free.any():

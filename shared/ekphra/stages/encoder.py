@@ -7,12 +7,13 @@ from PIL import Image
 from ekphra.config import NO_ENCODER, BackEndConfig, ModelConfig
 from ekphra.errors import ImageError, ModelError
 from ekphra.features import NO_FEATURES, Features
-from ekphra.images import Pixels, is_blank, read_pixels, save_pixels
+from ekphra.images import Pixels, is_blank, is_on_white, read_pixels, save_pixels
 from ekphra.items import Request, Scene
 from ekphra.model import Model
 from ekphra.results import BLANK, Candidate, Result
-from ekphra.runtimes import Graph, Runtime
-from ekphra.stages.base import Stage, run_rows
+from ekphra.runtimes import Graph, Runtime, run_rows
+from ekphra.stages.base import Stage
+from ekphra.wording import sentence
 
 
 def encode(graph: Graph | None, images: Sequence[Pixels], runtime: Runtime) -> list[Features]:
@@ -41,7 +42,9 @@ class EncoderStage(Stage[Request, Scene]):
         return [
             one
             if isinstance(one, Result)
-            else Scene(self.model.id, next(features), picture=picture(one, config), **item.ticket())
+            else Scene(
+                self.model.id, next(features), picture=picture(one, config), on_white=is_on_white(one), **item.ticket()
+            )
             for item, one in zip(items, read, strict=True)
         ]
 
@@ -54,4 +57,6 @@ class EncoderStage(Stage[Request, Scene]):
             pixels = read_pixels(item.image, self.model.config.side)
         except ImageError as error:
             return item.fail(error.code, error.message)
-        return item.answer(self.model.id, [Candidate("A blank image.", 1.0)], BLANK) if is_blank(pixels) else pixels
+        if is_blank(pixels):
+            return item.answer(self.model.id, [Candidate(sentence("a blank image", item.decoding), 1.0)], BLANK)
+        return pixels

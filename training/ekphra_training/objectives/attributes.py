@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ekphra.english import split_words
+from ekphra.features import Features
 from ekphra.model import Model
-from ekphra.networks.attributes import FOLDS, Combined, Neighbours, Ranker
+from ekphra.networks.attributes import FOLDS, Combined, Member, Neighbours, Ranker
 from ekphra.networks.heads import Heads
 from ekphra.parallel import batches
 from ekphra.results import Attribute
 from ekphra.stages.attributes import top_attributes
-from ekphra.vocabulary import split_words
 from ekphra_training import workers
 from ekphra_training.corpus import Corpus, stack_tokens
 from ekphra_training.loop import Objective, mixed_precision
@@ -30,9 +31,11 @@ class AttributeObjective(Objective):
     def __init__(self, heads: Heads, train: Corpus, dev: Corpus) -> None:
         self.heads, self.train, self.dev = heads, train, dev
         self.network = heads.attributes
-        self.weights = np.ones(len(train))
+        self.weights = train.weights
         self._columns = {word: column for column, word in enumerate(heads.vocabulary.attributes)}
         self._folds = np.array([int(key, 16) % FOLDS for key in train.keys])
+        reads_grid = any(isinstance(module, Member) for module in self.network.modules())
+        self._reduce = Features.coarse if reads_grid else Features.pooled
         for fold, member in enumerate(heads.attributes.members):
             for source in _sources(member):
                 if isinstance(source, Neighbours):
@@ -87,7 +90,7 @@ class AttributeObjective(Objective):
         return [(fold, own) for fold in range(FOLDS) if (own := [n for n in indices if self._folds[n] == fold])]
 
     def _tokens(self, corpus: Corpus, indices: Sequence[int]) -> Tensor:
-        return stack_tokens((corpus.features(index).coarse() for index in indices), self.device)
+        return stack_tokens((self._reduce(corpus.features(index)) for index in indices), self.device)
 
     def _shares(self, indices: Sequence[int]) -> Tensor:
         shares = np.zeros((len(indices), len(self._columns)), np.float32)

@@ -7,22 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ekphra.english import split_words
 from ekphra.networks.decoder import Decoder
 from ekphra.networks.heads import Heads
 from ekphra.networks.lstm import LstmDecoder
 from ekphra.results import Result
 from ekphra.stages import STAGES
-from ekphra.vocabulary import END, UNKNOWN, split_words
+from ekphra.vocabulary import END, UNKNOWN
 from ekphra_training.cider import Cider
 from ekphra_training.corpus import Corpus
 from ekphra_training.evidence import Evidence
+from ekphra_training.lessons import Lessons
 from ekphra_training.loop import Objective
 from ekphra_training.scenes import dev_runtime, run_stages
 
 LABEL_SMOOTHING = 0.1
 ATTENTION_WEIGHT = 0.003
 WITHOUT_PEOPLE = 1.5  # pictures without people are scarce in the training data, so they are drawn more often
-WITHOUT_IMAGE = 0.55
 
 
 def pack(images: Sequence[Sequence[Sequence[int]]], device: torch.device) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -88,23 +89,21 @@ class CaptionObjective(Objective):
     def __init__(self, heads: Heads, evidence: Evidence, dev: Corpus) -> None:
         self.heads, self.evidence, self.dev = heads, evidence, dev
         self.network = heads.decoder
-        examples = evidence.examples
-        self.captions = [[[*heads.vocabulary.encode(text), END] for text in one.captions] for one in examples]
-        people = [example.shows_people for example in examples]
-        self.weights = np.where(people, 1, WITHOUT_PEOPLE if any(people) else 1)
-        self.weights = self.weights * np.where(evidence.has_image, 1, WITHOUT_IMAGE)
+        self.lessons = Lessons(heads, evidence)
+        people = [example.shows_people for example in evidence.examples]
+        self.weights = evidence.weights * np.where(people, 1, WITHOUT_PEOPLE if any(people) else 1)
 
     def loss(self, indices: list[int]) -> Tensor:
         decoder, longest = self.heads.decoder, self.heads.config.decoder.max_words + 1
         lengths = [12, longest] if isinstance(decoder, Decoder) else []
         groups = defaultdict(list)  # rows of like length run together, to spare padding
-        for index in indices:
-            captions = [caption[:longest] for caption in self.captions[index]]
-            groups[int(np.searchsorted(lengths, sum(map(len, captions))))].append((index, captions))
+        for lesson in map(self.lessons.draw, indices):
+            captions = [[*self.heads.vocabulary.ids(words), END][:longest] for words in lesson.captions]
+            groups[lesson.grid, int(np.searchsorted(lengths, sum(map(len, captions))))].append((lesson, captions))
         losses = []
         for group in groups.values():
             members, images = zip(*group, strict=True)
-            logits, targets, penalty = score_words(decoder, self.evidence[members], images)
+            logits, targets, penalty = score_words(decoder, self.lessons.scene(members), images)
             # By hand, as `cross_entropy` would widen the largest tensor of the step to fp32.
             every = logits.log_softmax(dim=1)
             right, mean = every.gather(1, targets[:, None])[:, 0].float(), every.sum(dim=1).float() / every.shape[1]

@@ -1,5 +1,7 @@
 """Task-aligned detection (Feng et al. 2021): an object is learnt by the cells that already see it best."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +13,15 @@ from ekphra.networks.heads import Heads
 from ekphra.stages import DetectorStage
 from ekphra_training.average_precision import average_precision
 from ekphra_training.corpus import Corpus, stack_tokens
+from ekphra_training.datasets import Example
 from ekphra_training.loop import Objective
 from ekphra_training.scenes import dev_runtime, run_stages
 
 MOST_OBJECTS = 24  # the largest of an image; the grid is too coarse for the rest of a crowd
 CELLS_AN_OBJECT = 9
 BOX_WEIGHT = 4.0
+LARGE = 0.03  # of the picture
+RARE = 0.04  # of the images
 
 
 def overlap(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,11 +38,24 @@ def overlap(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     return shared / union, shared / union - 1 + union / hull
 
 
+def repeat_factors(examples: Sequence[Example]) -> np.ndarray:
+    """How often to draw each image, 1 on average: more if it shows a rare object large (Gupta et al. 2019)."""
+    shown = [
+        {one.label for one in example.objects or () if one.box.width * one.box.height > LARGE} for example in examples
+    ]
+    counts = Counter(label for labels in shown for label in labels)
+    rarest = np.array([min(map(counts.__getitem__, labels), default=len(examples)) for labels in shown])
+    factors = np.sqrt(RARE * len(examples) / rarest).clip(1, 5)
+    return factors / factors.mean()
+
+
 class DetectorObjective(Objective):
-    def __init__(self, heads: Heads, train: Corpus, dev: Corpus) -> None:
+    def __init__(self, heads: Heads, train: Corpus, dev: Corpus, balanced: bool = False) -> None:
         self.heads, self.train, self.dev = heads, train, dev
         self.network = heads.detector
         self.weights = np.array([example.objects is not None for example in train.examples], float)
+        if balanced:
+            self.weights *= repeat_factors(train.examples)
 
     def loss(self, indices: list[int]) -> Tensor:
         logits, boxes = self.heads.detector.propose(stack_tokens(map(self.train.features, indices), self.device))

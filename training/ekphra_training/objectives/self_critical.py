@@ -1,49 +1,73 @@
 """Self-critical training (Rennie et al. 2017): samples that beat an image's other samples on CIDEr become likelier."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ekphra.english import split_words
+from ekphra.judging import Phrases
 from ekphra.networks.heads import Heads
-from ekphra.vocabulary import END, split_words
+from ekphra.vocabulary import END, NAME, SPECIAL_WORDS
+from ekphra_training.chair import named_objects, present_objects
 from ekphra_training.cider import Cider
 from ekphra_training.corpus import Corpus
 from ekphra_training.evidence import Evidence
+from ekphra_training.lessons import Lesson
 from ekphra_training.objectives.captions import CaptionObjective, score_words
+from ekphra_training.words import best_described
 
 SAMPLES = 6
 TEMPERATURE = 0.8
+JUDGE_WORTH = 2  # references: one alone is a very noisy reward
+ABSENT_OBJECT = 0.6  # what naming one costs, in CIDEr from 0 to 10
+
+Sample = tuple[int, ...]
 
 
 class SelfCriticalObjective(CaptionObjective):
     def __init__(self, heads: Heads, evidence: Evidence, dev: Corpus) -> None:
         super().__init__(heads, evidence, dev)
-        references = [len(one.references) for one in evidence.examples]  # the more, the surer the reward
+        references = np.array([len(one.references) for one in evidence.examples])  # the more, the surer the reward
         self.weights = self.weights * evidence.has_image * references
-        # The end counts as a word, or stopping on "with a" would pay.
-        end = heads.vocabulary.words[END]
-        self._references = [[[*split_words(text), end] for text in one.references] for one in evidence.examples]
-        self._cider = Cider(self._references)
+        self._phrases = Phrases(heads.vocabulary) if heads.config.judge else None
+        weighed = best_described(list({one.path: one for one in evidence.examples}.values()))
+        self._cider = Cider([_ended(one.references) for one in weighed])
 
     def loss(self, indices: list[int]) -> Tensor:
-        decoder, names = self.heads.decoder.eval(), self.heads.vocabulary.words
-        samples = self._sample(scene := self.evidence[indices])
-        rewards = np.array(
-            [
-                self._cider.score([[names[word] for word in caption] for caption in captions], self._references[index])
-                for index, captions in zip(indices, samples, strict=True)
-            ]
-        )
-        advantages = (rewards - rewards.mean(axis=1, keepdims=True)) / (rewards.std(axis=1, keepdims=True) + 0.05)
-        by_word = np.repeat(advantages.ravel(), [len(caption) for captions in samples for caption in captions])
+        decoder, lessons = self.heads.decoder.eval(), list(map(self.lessons.draw, indices))
+        samples = list(map(Counter, self._sample(scene := self.lessons.scene(lessons))))
+        with torch.no_grad():
+            foreseen = self.heads.judge.eval()(scene[0])[0].cpu().numpy() if self._phrases else [None] * len(lessons)
+        by_word = []
+        for lesson, counted, phrases in zip(lessons, samples, foreseen, strict=True):
+            rewards, counts = self._rewards(lesson, list(counted), phrases), list(counted.values())
+            every = rewards.repeat(counts)
+            by_word.append((counts * (rewards - every.mean()) / (every.std() + 0.05)).repeat(list(map(len, counted))))
 
-        logits, targets, _ = score_words(decoder, scene, samples)
+        logits, targets, _ = score_words(decoder, scene, [list(counted) for counted in samples])
         surprise = functional.cross_entropy(logits.float() / TEMPERATURE, targets, reduction="none")
-        return (surprise * torch.as_tensor(by_word, dtype=torch.float32, device=self.device)).sum() / SAMPLES
+        advantages = torch.as_tensor(np.concatenate(by_word), dtype=torch.float32, device=self.device)
+        return (surprise * advantages).sum() / SAMPLES
+
+    def _rewards(self, lesson: Lesson, samples: list[Sample], foreseen: np.ndarray | None) -> np.ndarray:
+        example, words = self.evidence.examples[lesson.index], self.heads.vocabulary.words
+        texts = [" ".join(words[word] for word in sample) for sample in samples]
+        captions = [text.replace(NAME, lesson.name or NAME).split() for text in texts]
+        rewards = np.array(self._cider.score(captions, _ended(example.references)))
+        if self._phrases and foreseen is not None:
+            judged = np.array([self._phrases.score(caption[:-1], foreseen) for caption in captions])
+            rewards += (judged - rewards) * JUDGE_WORTH / (JUDGE_WORTH + len(example.references))
+            present = present_objects(example)
+            rewards -= [ABSENT_OBJECT * len(named_objects(caption) - present) for caption in captions]
+            rewards -= [bool(lesson.name) != (NAME in text) for text in texts]
+        return rewards
 
     @torch.no_grad()
-    def _sample(self, scene: list[Tensor]) -> list[list[list[int]]]:
+    def _sample(self, scene: list[Tensor]) -> list[list[Sample]]:
         """With none of serving's rules: the gradient is right only for the very distribution that the loss uses."""
         decoder, longest, device = self.heads.decoder, self.heads.config.decoder.max_words, self.device
         state, words = (
@@ -51,13 +75,21 @@ class SelfCriticalObjective(CaptionObjective):
             torch.full((len(scene[0]), SAMPLES, longest + 2), END, device=device),
         )
         own = torch.eye(SAMPLES, dtype=torch.bool, device=device).repeat(len(words), 1, longest)
+        rows = torch.arange(len(words), device=device)  # the images that have a sample still growing
         for position in range(longest):
-            place, visible = torch.tensor([[position]], device=device), own[..., : (position + 1) * SAMPLES]
-            output, *state[-decoder.changing :] = decoder.step(words[..., position], place, visible, *state)
+            place, visible = torch.tensor([[position]], device=device), own[rows, :, : (position + 1) * SAMPLES]
+            output, *state[-decoder.changing :] = decoder.step(last := words[rows, :, position], place, visible, *state)
             odds = (output / TEMPERATURE).softmax(dim=-1).cumsum(dim=-1)
             drawn = torch.searchsorted(odds, torch.rand_like(odds[..., :1]) * odds[..., -1:])[..., 0]
-            words[..., position + 1] = drawn.where((words[..., position] != END) | (position == 0), END)
-            if (words[..., position + 1] == END).all():
+            words[rows, :, position + 1] = drawn = drawn.where((last != END) | (position == 0), END)
+            if not (growing := (drawn != END).any(dim=1)).all():
+                rows, state = rows[growing], [part[growing] for part in state]
+            if not len(rows):
                 break
         torch.clear_autocast_cache()  # it now holds copies of the weights that no gradient flows through
-        return [[caption[: caption.index(END) + 1] for caption in image] for image in words[..., 1:].tolist()]
+        return [[tuple(one[: one.index(END) + 1]) for one in image] for image in words[..., 1:].tolist()]
+
+
+def _ended(texts: Sequence[str]) -> list[list[str]]:
+    """The end counts as a word, or stopping on "with a" would pay."""
+    return [[*split_words(text), SPECIAL_WORDS[END]] for text in texts]

@@ -1,0 +1,33 @@
+"""The encoder's text tower, which places texts among its images."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ekphra.config import EncoderConfig
+from ekphra.errors import ModelError
+from ekphra.features import Floats
+from ekphra.runtimes import Runtime, run_rows
+
+TOKENS = 64  # it reads no more, and was trained with every text padded to this
+PADDING = 1
+
+
+class TextTower:
+    def __init__(self, encoder: EncoderConfig, runtime: Runtime) -> None:
+        from huggingface_hub import hf_hub_download
+        from tokenizers import Tokenizer
+
+        self._graph, self._runtime = runtime.text(encoder), runtime
+        try:
+            path = hf_hub_download(encoder.name, "tokenizer.json", revision=encoder.revision)
+        except OSError as error:
+            raise ModelError(f"the tokenizer of {encoder.name} can't be had: {str(error).splitlines()[0]}") from error
+        self._tokenizer = Tokenizer.from_file(path)
+        self._tokenizer.enable_truncation(TOKENS)
+        self._tokenizer.enable_padding(pad_id=PADDING, length=TOKENS)
+
+    def __call__(self, texts: Sequence[str]) -> list[Floats]:
+        """Unit vectors, for at most `runtime.batch_size` texts."""
+        rows = [np.array(self._tokenizer.encode(text).ids, np.int64) for text in texts]
+        return [vector for (vector,) in run_rows(self._graph, rows, self._runtime)]

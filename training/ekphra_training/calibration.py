@@ -1,0 +1,56 @@
+"""Makes the confidence a probability: that a caption matches people's captions as well as a person's does."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from ekphra.english import split_words
+from ekphra.networks.heads import Heads
+from ekphra.parallel import batches
+from ekphra.runtimes import Runtime
+from ekphra.stages import AttributeStage, DecoderStage, DetectorStage
+from ekphra_training.cider import Cider
+from ekphra_training.corpus import Corpus
+from ekphra_training.scenes import run_stages
+
+HUMAN_CIDER = 0.75  # the median, on COCO, of one person's caption against the others'
+DOUBTFUL = 0.4
+BINS = 10
+
+
+def calibrate(heads: Heads, dev: Corpus, runtime: Runtime) -> None:
+    """Logistic regression on the dev captions, as the serving runtime writes them."""
+    assert heads.config.judge
+    model = heads.to_model()
+    scenes = run_stages([DetectorStage, AttributeStage], dev, model, runtime, lambda _, scene: scene)
+    decoder = DecoderStage(model, runtime)
+    drafts = [best for batch in batches(scenes, runtime.batch_size) for best, *_ in decoder.draft(batch)]
+    references = [list(map(split_words, example.captions)) for example in dev.examples]
+    cider = Cider(references)
+    judged = [(draft, known) for draft, known in zip(drafts, references, strict=True) if draft.signs]
+    signs = torch.tensor([draft.signs for draft, _ in judged])
+    good = torch.tensor([cider.score([split_words(draft.text)], known)[0] >= HUMAN_CIDER for draft, known in judged])
+
+    def loss(weights: torch.Tensor) -> torch.Tensor:
+        wrong = functional.binary_cross_entropy_with_logits(signs @ weights, good.float(), reduction="sum")
+        return wrong + 0.005 * weights.square().sum()
+
+    weights = torch.zeros(signs.shape[1])
+    for _ in range(12):  # Newton's method
+        weights -= torch.linalg.solve(torch.func.hessian(loss)(weights), torch.func.grad(loss)(weights))
+    judge = replace(heads.config.judge, calibration=tuple(round(weight, 3) for weight in weights.tolist()))
+    heads.config = replace(heads.config, judge=judge, decoder=replace(heads.config.decoder, low_confidence=DOUBTFUL))
+
+
+def score_confidence(confidences: np.ndarray, ciders: np.ndarray) -> dict[str, float]:
+    """Times 100: the expected calibration error, over bins of equal width; and the CIDEr of the outer quarters."""
+    bins = np.minimum(confidences * BINS, BINS - 1).astype(int)
+    error = np.abs(np.bincount(bins, confidences - (ciders >= HUMAN_CIDER))).sum() / len(bins)
+    ranked, quarter = ciders[np.argsort(confidences, kind="stable")], max(len(ciders) // 4, 1)
+    return {
+        "calibration error": 100 * float(error),
+        "CIDEr, surest quarter": 100 * float(ranked[-quarter:].mean()),
+        "CIDEr, least sure quarter": 100 * float(ranked[:quarter].mean()),
+    }

@@ -1,0 +1,56 @@
+"""What the decoder is shown of an example in one step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ekphra.config import DecoderConfig
+from ekphra.english import split_words
+from ekphra.networks.heads import Heads
+from ekphra.vocabulary import END
+from ekphra_training.evidence import Evidence
+from ekphra_training.names import Mentions
+
+NAMED = 0.12  # of the lessons: one of the captions' nouns is given as a vector, and said as NAME
+# Imagined images have no grid, and too good a layout. So real ones sometimes go without each kind of evidence.
+WITHOUT_GRID, WITHOUT_EVIDENCE = 0.5, 0.08
+
+
+@dataclass(frozen=True)
+class Lesson:
+    index: int
+    captions: Sequence[Sequence[str]]
+    name: str
+    grid: bool
+
+
+class Lessons:
+    def __init__(self, heads: Heads, evidence: Evidence) -> None:
+        self._heads, self._evidence, self._imagines = heads, evidence, bool(evidence.imagined.any())
+        self._rows = {name: row for row, name in enumerate(heads.vocabulary.names)}
+        self._mentions = Mentions(self._rows, evidence.examples) if self._rows else None
+
+    def draw(self, index: int) -> Lesson:
+        texts, decoder = self._evidence.examples[index].captions, self._heads.config.decoder
+        grid = not isinstance(decoder, DecoderConfig) or decoder.grid
+        if grid and self._imagines:
+            grid = not self._evidence.imagined[index] and bool(torch.rand(()) > WITHOUT_GRID)
+        if self._mentions and torch.rand(()) < NAMED and (drawn := self._mentions.draw(texts)):
+            return Lesson(index, drawn[1], drawn[0], grid)
+        return Lesson(index, list(map(split_words, texts)), "", grid)
+
+    def scene(self, lessons: Sequence[Lesson]) -> list[Tensor]:
+        """The arguments of the decoder's `remember`. It has a grid only if all the lessons do."""
+        scene = self._evidence.scene([one.index for one in lessons], all(one.grid for one in lessons))
+        if self._imagines and self._heads.decoder.training:
+            _, labels, geometry, words, scores = scene
+            no_layout, no_words = torch.rand(2, len(lessons), device=labels.device) < WITHOUT_EVIDENCE
+            labels[no_layout], geometry[no_layout] = len(self._heads.vocabulary.labels), 0
+            words[no_words], scores[no_words] = END, 0
+        if self._rows:
+            scene.append(
+                torch.stack([self._heads.texts[self._rows.get(one.name, 0)] * bool(one.name) for one in lessons])
+            )
+        return scene
