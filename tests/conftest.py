@@ -15,6 +15,7 @@ import trustme
 from botocore.exceptions import BotoCoreError, ClientError
 from hypothesis import settings
 from PIL import Image
+from playwright.sync_api import expect, sync_playwright
 
 import ekphra
 from scripts.broker import Broker, free_port
@@ -168,3 +169,19 @@ def own_broker(tmp_path_factory):
     broker.secure, broker.ca = secure, folder / "ca.pem"
     with broker:
         yield broker
+
+
+@pytest.fixture(scope="module")
+def browser():
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+    offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        expect.set_options(timeout=30_000)
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=[*quiet, offline])
+
+
+@pytest.fixture
+def stream(request, serve):
+    from streams import Stream
+
+    return Stream(os.environ.get("EKPHRA_TEST_KAFKA") or request.getfixturevalue("own_broker").address, serve)

@@ -55,7 +55,7 @@ def test_captions_of_unseen_photos_match_their_references(captioner, sample):
     references = [[split_words(text) for text in example.captions] for example in examples]
     cider, results = Cider(references), captioner.caption_many(example.path for example in examples)
     scores = [cider.score([split_words(one.caption)], known) for one, known in zip(results, references, strict=True)]
-    assert np.mean(scores) > 1.05
+    assert np.mean(scores) > 1.1
 
 
 def test_boxes_are_in_upright_coordinates(captioner):
@@ -208,5 +208,5 @@ def test_a_damaged_or_unknown_model_is_refused(copy):
     (copy / "weights.safetensors").write_bytes(b"version https://git-lfs")
     with pytest.raises(ModelError, match="not a whole"):
         Model.load(copy)
-    with pytest.raises(ModelError, match=r"built-in model \(classic, default, layout\)"):
+    with pytest.raises(ModelError, match=r"built-in model \(classic, default, ds-sje, layout\)"):
         Model.load("defualt")

@@ -118,6 +118,12 @@ def test_the_chart_names_this_releases_model_and_versions():
     assert values["image"]["tag"] == f"{chart['appVersion']}-cpu" == f"{version('ekphra')}-cpu"
 
 
+def test_escalating_adds_its_topic():
+    topics = render("workers", "--set", "options.escalate=http://127.0.0.1:9/v1")["KafkaTopic"]
+    settings = {topic["spec"]["topicName"]: topic["spec"]["config"] for topic in topics}
+    assert settings[Route(Cluster("")).before("escalation", Model.load().id)] == admin.HANDOFFS
+
+
 @pytest.mark.parametrize("input_topic", [None, "catalogue"])
 def test_keda_and_strimzi_use_the_workers_own_names_and_settings(input_topic):
     objects = render("stages", *DRAINING, "--set", f"kafka.prefix=shop,kafka.inputTopic={input_topic or ''}")

@@ -3,9 +3,9 @@ import socket
 
 import pytest
 import urllib3
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from conftest import CAT, COFFEE, encoded, photo, program
+from conftest import CAT, COFFEE, encoded, photo
 from ekphra import Request
 from ekphra_services.web.server import CLOSE_EVERY
 from scripts.processes import wait_for
@@ -92,15 +92,6 @@ def test_excess_gets_429_and_abandoned_work_is_dropped(serve):
     wait_for(lambda: server.metric("ekphra_queue_items") == 0)
     assert post(server, body=SMALL).status == 200
     assert server.metric("ekphra_stage_items_total", stage="encoder") < 20
-
-
-@pytest.fixture(scope="module")
-def browser():
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
-    offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    with sync_playwright() as playwright:
-        expect.set_options(timeout=30_000)
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=[*quiet, offline])
 
 
 def test_the_page_captions_a_file_chosen_by_keyboard(browser, server, captioner):

@@ -11,7 +11,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
 
 import grpc
-import pytest
 import urllib3
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
@@ -23,11 +22,6 @@ from ekphra_services.kafka import records
 from ekphra_services.kafka.settings import Route
 from scripts.processes import POISON, renamed_model, wait_for
 from streams import IMAGES, Stream
-
-
-@pytest.fixture
-def stream(request, serve):
-    return Stream(os.environ.get("EKPHRA_TEST_KAFKA") or request.getfixturevalue("own_broker").address, serve)
 
 
 def test_submit_and_results_with_photos_too_big_for_a_record(stream, captioner, tmp_path):

@@ -5,11 +5,16 @@ import os
 import subprocess
 import sys
 
+import msgspec
 import pytest
 
 from conftest import CAT, COFFEE, photo, run
 from ekphra import Captioner, Request
+from ekphra.config import EncoderConfig, read_config
+from ekphra.english import split_words
 from ekphra.model import Model
+from ekphra.networks.heads import Heads
+from ekphra.vocabulary import Vocabulary
 from ekphra_services import wire
 from ekphra_services.client import Client
 from ekphra_services.engine import STAGE_NAMES
@@ -46,8 +51,34 @@ def classic():
     return Captioner("classic", device="cpu")
 
 
-def test_the_released_model_keeps_its_fingerprint():
-    assert Model.load().id == "default@9093390ca5b8"
+def test_released_models_keep_their_fingerprints():
+    assert [Model.load(name).id for name in ("classic", "layout")] == ["classic@538264c4faca", "layout@43f088214b0f"]
+
+
+def test_a_folder_of_the_first_format_keeps_its_bytes_and_captions(tmp_path):
+    first = {
+        "name": "first",
+        "format": 1,
+        "encoder": vars(EncoderConfig()),
+        "detector": {"width": 12, "depth": 1, "heads": 3, "threshold": 0.2},
+        "attributes": {"width": 8, "count": 2},
+        "decoder": {
+            "width": 8,
+            "depth": 1,
+            "heads": 4,
+            "hidden": 8,
+            "objects": 2,
+            "max_words": 4,
+            "low_confidence": 0.6,
+        },
+    }
+    words = {"words": ["<end>", "<unknown>", "cat", "dog"], "labels": ["cat"], "attributes": ["cat", "dog"]}
+    heads = Heads(read_config(first), msgspec.convert(words, Vocabulary))
+    heads.to_model().save(tmp_path)
+    assert (tmp_path / "config.json").read_text() == json.dumps(first, indent=2) + "\n"
+    assert json.loads((tmp_path / "vocabulary.json").read_text()) == words
+    assert len(heads.state_dict()) == 79
+    assert set(split_words(Captioner(tmp_path, device="cpu-fp32").caption(CAT).caption)) <= {"cat", "dog"}
 
 
 def test_classic_gives_one_result_in_process_and_as_four_services(classic, serve):

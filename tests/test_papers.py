@@ -131,7 +131,7 @@ def birds(unit="word", text="cnn-rnn", dropout=0.3):
     return EmbeddingObjective(JointEmbedding(config, vocabulary), [corpus], corpus, True, True), corpus
 
 
-@pytest.mark.parametrize("name", [name for name in RECIPES if name.startswith("ds-") and "dot" not in name])
+@pytest.mark.parametrize("name", [name for name in RECIPES if name.startswith("ds-sje-") and "dot" not in name])
 def test_each_text_encoder_learns_to_classify_and_retrieve(name, tmp_path):
     objective, corpus = birds(RECIPES[name].model.unit, RECIPES[name].model.text)
     fit(objective, Schedule(60, 6, 0.01, evaluations=1), tmp_path / "birds.pt", "run")

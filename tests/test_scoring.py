@@ -4,14 +4,19 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider as StandardCider
 
 from conftest import CAT, COFFEE, MOTORCYCLE, PHOTOS, run
+from ekphra.judging import Phrases
 from ekphra.results import Box, Object
+from ekphra.vocabulary import Vocabulary
 from ekphra_training.average_precision import average_precision
+from ekphra_training.calibration import score_confidence
+from ekphra_training.chair import chair, named_objects
 from ekphra_training.cider import Cider
 from ekphra_training.datasets import Example
 from ekphra_training.scoring import tokenize
@@ -41,6 +46,31 @@ def test_average_precision_counts_large_objects_apart():
     found = [large, replace(small, box=Box(0.6, 0.6, 0.1, 0.1))]
     scores = average_precision([found], [Example(0, Path(), (), (large, small))])
     assert scores == pytest.approx({"AP50": 50, "AP50-large": 100})
+
+
+def test_chair_knows_synonyms_plurals_and_compounds():
+    example = Example(0, Path(), ("A sofa in a room.",), (Object("person", 1, Box(0, 0, 1, 1)),))
+    true = ["Two women on a couch.", "Children by the train tracks.", "An empty room."]
+    assert chair([*true, "A man with a hot dog and knives."], [example] * 4) == {"CHAIRs": 25, "CHAIRi": 100 * 2 / 6}
+    assert named_objects(["a", "baby", "elephant", "and", "a", "teddy", "bear"]) == {"elephant", "teddy bear"}
+
+
+def test_calibration_error_is_the_gap_between_confidence_and_outcome():
+    ciders = np.array([0, 0, 0, 1, 0, 2, 2, 2])
+    scores = score_confidence(np.repeat([0.25, 0.95], 4), ciders)
+    assert list(scores.values()) == pytest.approx([10, 200, 0])
+
+
+def test_the_judges_score_is_cider_when_it_foresees_the_references():
+    texts = ["a cat sits on a red mat by the old door", "a dog runs in the park with one big ball", "two birds fly"]
+    references = [[text.split()] for text in texts for _ in range(2)]
+    cider = Cider(references)
+    phrases = Phrases(Vocabulary((), (), (), phrases=tuple(cider.weights.items())))
+    foreseen = np.zeros(len(cider.weights), np.float32)
+    columns, values = phrases.vector(references[2][0])
+    foreseen[columns] = values
+    for caption in (texts[1].split(), texts[1].split()[:-1]):
+        assert phrases.score(caption, foreseen) == pytest.approx(cider.score([caption], references[2])[0], rel=0.02)
 
 
 @needs_java

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from ekphra.config import DecoderConfig, EncoderConfig
 from ekphra.networks.decoder import Decoder
 from ekphra.runtimes.torch import TorchRuntime
 from ekphra.search import BeamSearch, Rules, Sampling, run_searches
-from ekphra.vocabulary import END, FUNCTION_WORDS, SPECIAL_WORDS, UNKNOWN, Vocabulary
+from ekphra.vocabulary import END, FUNCTION_WORDS, NAME, SPECIAL_WORDS, UNKNOWN, Vocabulary
 from ekphra_training.objectives.captions import pack
 
 VOCABULARY = Vocabulary((*SPECIAL_WORDS, "a", "on", "with", "cat", "dog", "mat", "red", "sits", "big"), ("cat",), ())
@@ -45,6 +46,19 @@ def test_captions_never_loop_or_stop_mid_phrase(seed, width, sample):
         assert UNKNOWN not in ids
         assert len(set(pairs)) == len(pairs)
         assert len(set(triples)) == len(triples)
+
+
+@given(st.integers(0, 10**6), st.booleans(), st.lists(st.sampled_from(["a", "on", "cat", "zebra"]), max_size=4))
+def test_a_caption_has_its_opening_and_its_name_and_no_banned_phrase(seed, sample, opening):
+    vocabulary = replace(VOCABULARY, words=(*VOCABULARY.words[:-1], NAME))
+    rules = Rules(vocabulary, 8).narrowed(opening, [["dog"], ["red", "mat"], ["no", "such"]], naming=True)
+    search = Sampling(rules, 3, 1.0, np.random.default_rng(seed)) if sample else BeamSearch(rules, 3, 3)
+    captions = drive(search, random_table(seed))
+    assert captions
+    for ids, _ in captions:
+        own = " ".join(vocabulary.words[index] for index in ids[len(opening) :])
+        assert list(ids[: len(opening)]) == vocabulary.ids(opening)
+        assert own.count(NAME) == 1 and "dog" not in own and "red mat" not in own
 
 
 @given(st.integers(0, 10**6))

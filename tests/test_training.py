@@ -8,14 +8,21 @@ import torch
 
 from conftest import CAT, COFFEE, MOTORCYCLE, run
 from ekphra import Captioner, Request
-from ekphra.model import BUILT_IN
+from ekphra.model import BUILT_IN, Model
 from ekphra.results import Box, Object
-from ekphra_training import corpus
+from ekphra.runtimes.onnx import OnnxRuntime
+from ekphra.runtimes.torch import TorchRuntime
+from ekphra.vocabulary import NAME
+from ekphra_training import corpus, new_heads, phases
 from ekphra_training.datasets import Example, read_examples
 from ekphra_training.imageless import find_imageless, stand_in
 from ekphra_training.job import Job
-from ekphra_training.recipes import FINE_TUNE
+from ekphra_training.loop import Schedule
+from ekphra_training.names import Mentions
+from ekphra_training.recipes import DEFAULT, FINE_TUNE, SMOKE
 from ekphra_training.selection import most_useful_first
+from ekphra_training.text_cache import text_vectors
+from ekphra_training.train import train
 from ekphra_training.tuning import new_words
 
 
@@ -107,6 +114,53 @@ def test_one_command_trains_a_model_that_captions(sample, tmp_path):
     trained = Captioner(tmp_path, device="cpu-fp32")
     assert trained.model.id in done.stdout
     assert len({result.caption for result in trained.caption_many(sorted((sample / "dev").iterdir())[:10])}) > 3
+
+
+def test_the_default_recipe_learns_from_imagined_images_and_names_things(sample, tmp_path, monkeypatch, caplog):
+    """At a toy size, with a few texts through the text tower."""
+
+    def few_texts(texts, *source):
+        known = text_vectors([f"a photo of a {name}" for name in ("cat", "bus", "man", "map")], *source)
+        return known[torch.arange(len(texts)) % 4] + 0.01 * torch.randn(len(texts), 768)
+
+    monkeypatch.setattr(new_heads, "text_vectors", few_texts)
+    monkeypatch.setattr(phases, "select_runtime", lambda device: Uncompiled())
+    quick, small = Schedule(1, 32, 0.003, evaluations=1), SMOKE.model
+    config = replace(DEFAULT.model, detector=small.detector, decoder=replace(small.decoder, summaries=2, grid=False))
+    schedules = dict.fromkeys(["detector", "imagination", "attributes", "judge", "captions"], quick)
+    recipe = replace(DEFAULT, model=config, self_critical=replace(SMOKE.self_critical, epochs=0.02), **schedules)
+    examples, dev = (
+        read_examples(
+            sample / split,
+            [sample / f"annotations/captions_{split}.json"],
+            sample / f"annotations/instances_{split}.json",
+        )
+        for split in ("train", "dev")
+    )
+    job = Job(replace(recipe, least_word_count=3), examples, dev[:20], tmp_path, "cpu", max_images=40)
+    with job.claim(), caplog.at_level("INFO"):
+        train(job)
+    assert "260 records whose images are absent or not encoded get imagined ones" in caplog.text
+    model = Model.load(tmp_path)
+    assert model.config.format == 3 and any(model.config.judge.calibration)
+    assert "man" in model.vocabulary.names[: model.vocabulary.familiar] and "violin" in model.vocabulary.names
+    assert 0 < Captioner(model, device="cpu-fp32").caption(CAT).confidence <= 1
+
+
+class Uncompiled(OnnxRuntime):
+    """The cached encoders, and heads that need no export."""
+
+    def head(self, model, name):
+        graph = TorchRuntime("cpu", 1).head(model, name)
+        return lambda *inputs: [output.numpy() for output in graph(*inputs)]
+
+
+def test_a_name_is_taught_only_where_it_is_a_noun_by_itself():
+    mentions = Mentions(["orange", "cat", "teddy bear", "bear"], [])
+    assert mentions.find("An orange cat lying on a teddy bear.") == {
+        "cat": ("an", "orange", NAME, "lying", "on", "a", "teddy", "bear"),
+        "teddy bear": ("an", "orange", "cat", "lying", "on", "a", NAME),
+    }
 
 
 def test_training_never_replaces_someone_elses_model(sample, tmp_path):

@@ -74,9 +74,15 @@ stringData: {username: {{ $kafka.passwordSecret }}}
 {{- range $kafka.topics }}
 {{- $_ := set $topics . (dict "max.message.bytes" "8388608" "retention.ms" $retention) }}
 {{- end }}
+{{- $handoff := dict "retention.ms" "-1" "retention.bytes" "-1" "segment.bytes" "67108864" "cleanup.policy" "delete" }}
 {{- range include "ekphra.consumers" . | fromYaml }}
 {{- if .handoff }}
-{{- $_ := set $topics .group (dict "retention.ms" "-1" "retention.bytes" "-1" "segment.bytes" "67108864" "cleanup.policy" "delete") }}
+{{- $_ := set $topics .group $handoff }}
+{{- end }}
+{{- end }}
+{{- if or .Values.options.escalate .Values.options.decoder }}
+{{- range append .Values.draining .Values.model }}
+{{- $_ := set $topics (print $prefix "." .fingerprint ".escalation") $handoff }}
 {{- end }}
 {{- end }}
 {{- range $topic, $config := $topics }}

@@ -20,7 +20,7 @@ from ekphra.items import Request
 from ekphra.layouts import read_layout
 from ekphra.options import Decoding
 from ekphra.requests import as_request, as_requests
-from ekphra.results import Result
+from ekphra.results import Hit, Result
 from ekphra_services import wire
 from ekphra_services.rpc.contract import CAPTION_SERVICE, call_metadata, image_error, open_channel, stub
 from ekphra_services.security import Security
@@ -97,6 +97,10 @@ class AsyncClient:
                 await asyncio.sleep(1)
             finally:
                 call.cancel()
+
+    async def search(self, text: str, count: int = 10) -> list[Hit]:
+        response = await self._call("Search", api.SearchRequest(text=text, count=count))
+        return [Hit(wire.result_from_proto(hit.result), hit.score, hit.thumbnail) for hit in response.hits]
 
     async def info(self) -> api.GetInfoResponse:
         return await self._call("GetInfo", api.GetInfoRequest())
@@ -180,6 +184,9 @@ class Client:
 
     def watch_results(self, cursor: str = "", id_prefix: str = "") -> Iterator[tuple[Result, str]]:
         return self._each(self._client.watch_results(cursor, id_prefix))
+
+    def search(self, text: str, count: int = 10) -> list[Hit]:
+        return self._wait(self._client.search(text, count))
 
     def info(self) -> api.GetInfoResponse:
         return self._wait(self._client.info())

@@ -1,30 +1,38 @@
 """Takes an item through stages, each hosted here or by another process."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ekphra.errors import ErrorCode, ImageError, ModelError
+from ekphra.escalation import Escalation
 from ekphra.items import Item, Request, Scene, Ticket
 from ekphra.layouts import Describer
 from ekphra.model import Model
-from ekphra.results import Object, Result
+from ekphra.results import Hit, Object, Result
 from ekphra.runtimes import default_threads, select_runtime
 from ekphra.stages import STAGES, Stage
 from ekphra_services.admission import Admission
 from ekphra_services.batcher import Batcher, Priority
+from ekphra_services.escalator import Escalator
 from ekphra_services.sources import FETCH_THREADS, Sources
 from ekphra_services.telemetry import REQUEST_SECONDS, count, tracer
 from ekphra_services.wire import Reference
+
+if TYPE_CHECKING:
+    from ekphra_services.store.store import Store
 
 STAGE_NAMES = tuple(stage.name for stage in STAGES)
 QUEUE_PER_SLOT = 16  # about a second of work on a CPU
 MAX_CRASHES = 3  # of the process that works on an item, before the item is given up
 
 Remote = Callable[[Request | Scene, Priority], Awaitable[Scene | Result]]
+
+log = logging.getLogger(__name__)
 
 
 class Engine:
@@ -38,10 +46,13 @@ class Engine:
         threads: int | None = None,
         max_queue: int | None = None,
         layout_model: str = "layout",
+        escalation: Escalation | None = None,
+        store: "Store | None" = None,
     ) -> None:
         runtime = select_runtime(device)
         threads = threads or default_threads(runtime)
-        self.model, self.sources = model, sources
+        self.model, self.sources, self.store = model, sources, store
+        self.escalator = escalation and Escalator(escalation)
         self.stages: dict[str, Stage[Any, Any]] = {
             one.name: one(model, runtime) for one in STAGES if one.name in hosted
         }
@@ -82,8 +93,10 @@ class Engine:
     async def caption(self, item: Request | Reference | Result, transport: str, priority: Priority) -> Result:
         """The whole pipeline, for a call that already has its place."""
         with REQUEST_SECONDS.labels(transport).time():
-            result = await self.run(await self.fetch(item), STAGE_NAMES, priority)
-        assert isinstance(result, Result)
+            result = await self.run(request := await self.fetch(item), STAGE_NAMES, priority)
+            assert isinstance(result, Result)
+            if self.escalator and self.escalator.escalation.wants(result) and isinstance(request, Request):
+                result = await self.escalator.revise(result, request, patient=priority != Priority.CALL)
         return count(transport, result)
 
     async def describer(self) -> Describer:
@@ -101,6 +114,18 @@ class Engine:
         assert isinstance(result, Result)
         return count(transport, result)
 
+    async def search(self, text: str, count: int) -> list[Hit]:
+        if not self.store:
+            raise ImageError(ErrorCode.INVALID_REQUEST, "this server was started without --store")
+        with self.admission.hold(0), REQUEST_SECONDS.labels("search").time():
+            try:
+                return await asyncio.to_thread(self.store.search, text, count)
+            except (ModelError, OSError, RuntimeError) as error:
+                log.exception("A search failed")
+                raise ImageError(ErrorCode.UNAVAILABLE, f"the store can't be read: {type(error).__name__}") from error
+
     def close(self) -> None:
+        if self.escalator:
+            self.escalator.close()
         self._fetchers.shutdown(wait=False, cancel_futures=True)
         self._batcher.close()

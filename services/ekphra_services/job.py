@@ -12,6 +12,7 @@ from tqdm import tqdm
 from ekphra.captioner import Captioner
 from ekphra.options import Decoding
 from ekphra.paths import path_id
+from ekphra.results import ESCALATION_FAILED
 from ekphra_services.inputs import STDIN, fetched_requests, list_inputs
 from ekphra_services.outputs.base import Output
 from ekphra_services.outputs.formats import printable
@@ -39,13 +40,15 @@ def run_job(captioner: Captioner, paths: Sequence[str], output: Output, decoding
     with bar:
         if not bar.disable:
             threading.Thread(target=count, daemon=True).start()  # a large tree doesn't delay the first caption
-        for result in captioner.run_many(fetched_requests(wanted(), paths, decoding)):
+        for result in captioner.run_many(fetched_requests(wanted(), paths, decoding), in_order=False):
             if output.on_screen and not bar.disable:
                 bar.clear()
             error = output.write(result).error
             if error and output.hides_errors:
                 bar.write(printable(f"{result.id}: {error.message}"), sys.stderr)
-            tally["failed" if error else "captioned"] += 1
+            tally[
+                "failed" if error else "failed to escalate" if ESCALATION_FAILED in result.flags else "captioned"
+            ] += 1
             bar.update()
 
     if not tally.keys() - {"other files left out"}:

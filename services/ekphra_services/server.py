@@ -8,13 +8,17 @@ import signal
 import socket
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 from ekphra.config import BackEndConfig
+from ekphra.escalation import Escalation
 from ekphra.files import digest
 from ekphra.model import Model
 from ekphra_services.engine import STAGE_NAMES, Engine, Remote
+from ekphra_services.kafka.escalation import EscalationHandler
 from ekphra_services.kafka.front import Front
 from ekphra_services.kafka.handler import Handler
 from ekphra_services.kafka.publisher import Publisher
@@ -31,8 +35,16 @@ from ekphra_services.web.server import HttpServer
 
 if TYPE_CHECKING:
     from ekphra_services.ray.gateway import Application
+    from ekphra_services.store.store import Store
 
 log = logging.getLogger(__name__)
+
+
+class Background(Protocol):
+    @property
+    def alive(self) -> bool: ...
+    async def run(self, grace: float) -> None: ...
+    def stop(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,11 @@ class ServeConfig:
     model: str
     detector: str | None
     layout_model: str
+    escalate: str | None
+    escalate_below: float | None
+    decoder: str | None
+    store: Path | None
+    embedding: str | None
     device: str
     threads: int | None
     stages: Sequence[str]
@@ -98,23 +115,56 @@ async def _serve(config: ServeConfig, model: Model, application: "Application | 
     remotes |= {name: RemoteStage(name, address, config.remote_security) for name, address in config.remote.items()}
     sources = Sources([*config.allow_uri, *filter(None, [config.spill])])
     hosted, device = ([], "cpu") if application else (config.stages, config.device)
-    engine = Engine(model, hosted, remotes, sources, device, config.threads, config.max_queue, config.layout_model)
+    escalation = Escalation.chosen(config.escalate, config.escalate_below, config.decoder, config.device)
+    if escalation and STAGE_NAMES[-1] in (*config.stages, *config.remote):  # the other stages only pass a picture on
+        log.info("Using a larger model: %s", escalation.rule)
+    store, indexer = _open_store(config, model)
+    engine = Engine(
+        model,
+        hosted,
+        remotes,
+        sources,
+        device,
+        config.threads,
+        config.max_queue,
+        config.layout_model,
+        escalation,
+        store,
+    )
     with contextlib.ExitStack() as resources:
         resources.callback(engine.close)
         if application:
             resources.callback(asyncio.create_task(application.follow(engine)).cancel)
-        front, workers = None, []
+        front, workers = None, list[Background](filter(None, [indexer]))
         if route := config.route:
             publisher = resources.enter_context(contextlib.closing(Publisher(route.cluster)))
             front = Front(route, publisher, config.spill, model.config.side)
-            for own, stages in groupby(STAGE_NAMES, config.stages.__contains__):
-                if own:
-                    handler = Handler(engine, list(stages), route, publisher, config.result_format == "protobuf")
-                    workers.append(Worker(handler, config.max_lag, config.session_timeout))
+            protobuf, runs = config.result_format == "protobuf", groupby(STAGE_NAMES, config.stages.__contains__)
+            handlers = [Handler(engine, list(stages), route, publisher, protobuf) for own, stages in runs if own]
+            if escalation and STAGE_NAMES[-1] in config.stages:
+                handlers.append(EscalationHandler(engine, route, publisher, protobuf))
+            workers += [Worker(handler, config.max_lag, config.session_timeout) for handler in handlers]
         await _run(config, engine, front, workers)
 
 
-async def _run(config: ServeConfig, engine: Engine, front: Front | None, workers: Sequence[Worker]) -> None:
+def _open_store(config: ServeConfig, model: Model) -> tuple["Store | None", Background | None]:
+    if not config.store:
+        return None, None
+
+    from ekphra_services.kafka.indexer import Indexer
+    from ekphra_services.store.store import Store
+    from ekphra_services.store.writer import Busy, open_writer
+
+    writing = partial(open_writer, config.store, model.config.encoder, config.embedding, config.device)
+    if config.route:
+        with contextlib.suppress(Busy), writing():  # so that a store that can't be used stops the start
+            pass
+    store = Store(config.store, config.device)
+    log.info("Searching %d images with the %s", len(store), store.space.name)
+    return store, Indexer(config.route, writing) if config.route else None
+
+
+async def _run(config: ServeConfig, engine: Engine, front: Front | None, workers: Sequence[Background]) -> None:
     stopping, grace = asyncio.Event(), config.drain_seconds
 
     def alive() -> bool:

@@ -1,18 +1,20 @@
 """All four stages in one process."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 from ekphra.errors import ImageError
+from ekphra.escalation import Escalation, picture
 from ekphra.images import Source, read_pixels
 from ekphra.items import Request
 from ekphra.model import Model
 from ekphra.options import Decoding
-from ekphra.parallel import map_batches
+from ekphra.parallel import complete, map_batches
 from ekphra.requests import as_request, as_requests
 from ekphra.results import Result
 from ekphra.runtimes import default_threads, select_runtime
@@ -29,30 +31,48 @@ class Captioner:
         detector: str | None = None,
         device: str = "auto",
         threads: int | None = None,
+        escalate: str | None = None,
+        escalate_below: float | None = None,
+        decoder: str | None = None,
     ) -> None:
+        """`escalate` names a vision-language model for the doubtful images, and `decoder` one for all."""
         if threads is not None and threads < 1:
             raise ValueError("threads must be at least 1")
         self.model = model if isinstance(model, Model) else Model.load(model, detector)
+        self.escalation = Escalation.chosen(escalate, escalate_below, decoder, device)
+        self._slow_threads = self.escalation.vlm.threads if self.escalation else 1
         self.runtime = select_runtime(device)
         self.stages = [stage(self.model, self.runtime) for stage in STAGES]
         self.threads = threads or default_threads(self.runtime)
 
     def caption(self, image: Source | Request, **decoding: Any) -> Result:
         """Caption one image, or raise `ImageError`. The keywords are the fields of `Decoding`."""
-        return self.run([as_request(image, "", Decoding(**decoding))])[0].checked()
+        (outcome,) = self._begin([as_request(image, "", Decoding(**decoding))])
+        return (outcome() if callable(outcome) else outcome).checked()
 
     def caption_many(self, images: Source | Iterable[Source | Request], **decoding: Any) -> Iterator[Result]:
         """Lazily caption images and folders, in order, on all cores. A bad image gives a result with an `error`."""
         return self.run_many(map(self._detach, as_requests(images, Decoding(**decoding))))
 
-    def run_many(self, items: Iterable[Request | Result]) -> Iterator[Result]:
-        return map_batches(self.run, items, self.runtime.batch_size, self.threads)
+    def run_many(self, items: Iterable[Request | Result], in_order: bool = True) -> Iterator[Result]:
+        """Unless `in_order`, results overtake those that wait for a larger model."""
+        begun = map_batches(self._begin, items, self.runtime.batch_size, self.threads)
+        return complete(begun, self._slow_threads, in_order)
 
     def run(self, batch: Sequence[Request | Result]) -> list[Result]:
         items: list[Any] = list(batch)
         for stage in self.stages:
             items = stage(items)
         return items
+
+    def _begin(self, batch: Sequence[Request | Result]) -> list[Result | Callable[[], Result]]:
+        """Each item's result, or the call to the larger model that will give it."""
+        return [
+            partial(self.escalation, result, picture(item.image))
+            if self.escalation and self.escalation.wants(result) and isinstance(item, Request)
+            else result
+            for item, result in zip(batch, self.run(batch), strict=True)
+        ]
 
     def _detach(self, request: Request) -> Request | Result:
         """Copy what the caller may close or reuse for the next frame while this one waits."""
@@ -61,6 +81,7 @@ class Captioner:
         if not isinstance(request.image, Image.Image):
             return request
         try:
-            return replace(request, image=Image.fromarray(read_pixels(request.image, self.model.config.side)))
+            square = Image.fromarray(read_pixels(request.image, self.model.config.side))
+            return replace(request, image=request.image.copy() if self.escalation else square)
         except ImageError as error:
             return request.fail(error.code, error.message)

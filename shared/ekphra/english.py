@@ -48,6 +48,7 @@ _BEFORE = {
     r"\bcowboy (?=hat|boot)": "western ",
 }
 _AFTER = {
+    r"\ba (?=athlete|adult|elephant|officer)": "an ",  # after "male" has gone
     r"\b(?:an? )?person and (?:a )?person\b": "two people",
     r"\b(?:an? )?child and (?:a )?child\b": "two children",
     r"\b(people|children) and \1\b": r"\1",
@@ -89,4 +90,4 @@ def gender_neutral(text: str) -> str:
     text = WORD.sub(lambda match: NEUTRAL.get(match[0], match[0]), text)
     for pattern, replacement in _AFTER.items():
         text = re.sub(pattern, replacement, text)
-    return agreeing(text)
+    return text

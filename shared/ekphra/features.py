@@ -21,6 +21,14 @@ class Features:
         scales = np.maximum(np.abs(tokens).max(axis=1), np.float32(1e-6)) / np.float32(127)
         return cls(np.rint(tokens / scales[:, None]).astype(np.int8), scales)
 
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Features":
+        return cls(np.frombuffer(packed, np.int8, offset=4)[None], np.frombuffer(packed, "<f4", 1))
+
+    def pack(self) -> bytes:
+        """The pooled vector alone: its scale, then its values."""
+        return self.scales[:1].astype("<f4").tobytes() + self.values[0].tobytes()
+
     def tokens(self) -> Floats:
         return self.values * self.scales[:, None]
 

@@ -1,5 +1,6 @@
 """The one image reader: any supported file becomes the upright sRGB square that an encoder takes."""
 
+import base64
 import io
 import os
 import threading
@@ -64,19 +65,19 @@ class PixelBudget:
 _budget = PixelBudget(MAX_PIXELS)
 
 
-def read_pixels(source: Source, side: int) -> Pixels:
-    """Return the first frame as a (side, side, 3) array, or raise `ImageError`."""
+def read_pixels(source: Source, side: int, square: bool = True) -> Pixels:
+    """Return the first frame as a (side, side, 3) array, or in its own shape within that; or raise `ImageError`."""
     if isinstance(source, str | os.PathLike):
         source = read_file(Path(source))
     try:
         if isinstance(source, Image.Image):
             _check_area(source)
-            return _to_square(source, side)
+            return _reduced(source, side, square)
         check_length(len(source))
         with Image.open(io.BytesIO(source), formats=FORMATS) as image:
             _check_area(image)
             image.draft(None, (side, side))
-            return _to_square(image, side)
+            return _reduced(image, side, square)
     except (ImageError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -110,6 +111,14 @@ def square_png(source: Source, side: int) -> bytes:
     return save_pixels(read_pixels(source, side), "PNG", compress_level=1)
 
 
+def small_jpeg(source: Source, side: int, quality: int) -> bytes:
+    return save_pixels(read_pixels(source, side, square=False), "JPEG", quality=quality)
+
+
+def jpeg_url(jpeg: bytes) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
+
+
 def save_pixels(pixels: Pixels, form: str, **options: Any) -> bytes:
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, form, **options)
@@ -122,7 +131,7 @@ def is_blank(pixels: Pixels) -> bool:
 
 def is_on_white(pixels: Pixels) -> bool:
     """As in a catalogue: nearly all of the edge is pure white, which snow and sky seldom are. A frame isn't enough."""
-    white = (pixels[::2, ::2] >= WHITE).all(axis=2)
+    white: np.ndarray = np.minimum.reduce([pixels[::2, ::2, channel] for channel in range(3)]) >= WHITE
     rows, columns = np.flatnonzero(~white.all(axis=1)), np.flatnonzero(~white.all(axis=0))
     if not len(rows) or np.mean([white[0], white[-1], white[:, 0], white[:, -1]]) < 0.8:
         return False
@@ -144,7 +153,7 @@ def _check_area(image: Image.Image) -> None:
         raise ImageError(ErrorCode.TOO_LARGE, message)
 
 
-def _to_square(image: Image.Image, side: int) -> Pixels:
+def _reduced(image: Image.Image, side: int, square: bool) -> Pixels:
     with _budget.hold(image.width * image.height):
         image.load()  # turns a TIFF upright and drops its tag, so the orientation is read afterwards
         turn = TO_UPRIGHT.get(_orientation(image))
@@ -155,7 +164,9 @@ def _to_square(image: Image.Image, side: int) -> Pixels:
             image = image.convert("RGB")
         if turn is not None:
             image = image.transpose(turn)
-        image = image.resize((side, side), Image.Resampling.BICUBIC, reducing_gap=3)
+        scale = min(side / max(image.size), 1)
+        width, height = (side if square else max(round(scale * length), 1) for length in image.size)
+        image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
     return np.asarray(to_srgb.apply(image) if to_srgb else image.convert("RGB"))
 
 

@@ -45,5 +45,5 @@ def signs(expected: float, likelihood: float, match: float) -> tuple[float, ...]
     return 1.0, math.log(expected + 0.02), likelihood, match
 
 
-def chance(weights: Sequence[float], signs: Sequence[float]) -> float:
-    return 0.5 + 0.5 * math.tanh(float(np.dot(weights, signs)) / 2)
+def logistic(log_odds: float) -> float:
+    return 0.5 + 0.5 * math.tanh(log_odds / 2)

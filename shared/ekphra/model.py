@@ -106,7 +106,7 @@ def with_detector(config: ModelConfig, name: str | None) -> ModelConfig:
         revision = hashlib.sha256(Path(name).read_bytes()).hexdigest()[:16]
         return replace(config, detector=BackEndConfig("yolo", str(Path(name).resolve()), revision, 0.25))
     repository, _, revision = name.partition("@")
-    if name.endswith(".pt") or not _is_hub_id(repository):
+    if name.endswith(".pt") or not is_hub_id(repository):
         raise ModelError(f"the detector {name} is neither a YOLO weights file nor a hub id")
     return replace(config, detector=BackEndConfig("hub", repository, revision or "main", 0.7))
 
@@ -115,7 +115,7 @@ def encoder_id(config: EncoderConfig) -> str:
     return f"{config.name}@{config.revision}"
 
 
-def _is_hub_id(name: str) -> bool:
+def is_hub_id(name: str) -> bool:
     """So that a mistyped path isn't sent to the hub."""
     return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not Path(name).parent.is_dir()
 
@@ -127,7 +127,7 @@ def _locate(name: str | Path) -> Path:
     if Path(name).is_dir():
         return Path(name)
     unknown = f"{name} is not a built-in model ({', '.join(built_in)}), a folder or a hub repository"
-    if not (isinstance(name, str) and _is_hub_id(name)):
+    if not (isinstance(name, str) and is_hub_id(name)):
         raise ModelError(unknown)
 
     from huggingface_hub import snapshot_download

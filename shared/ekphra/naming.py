@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ import safetensors.numpy
 from ekphra.english import with_article
 from ekphra.features import Floats
 from ekphra.items import Scene
+from ekphra.judging import logistic
 from ekphra.model import Model
 from ekphra.options import Decoding
 from ekphra.runtimes import Runtime
@@ -18,11 +20,13 @@ from ekphra.wording import allowed
 
 # All in cosines between an image and a text. A good match has about 0.1.
 SCALE = 117.0  # SigLIP's own, which turns them into log odds
-LEAST = 0.06  # for a name to be used
-NAME_LEAD = 0.02  # of a name over all that the decoder says by itself
-FAVOUR = 0.015  # added to the caller's words
-KIND_LEAD = 0.0  # of a kind of picture over all names
-KIND_DOUBT = 0.01  # within this of the best name, a kind makes any scene doubtful
+LEAST = 0.075  # for a name to be used
+NAME_LEAD = 0.025  # of a name over all that the decoder says by itself
+FAVOUR = 0.015  # added to the caller's words, which need no lead
+KIND_FAVOUR = 0.015  # added to the kinds of picture; 1 COCO photo in 500 comes so close to one
+STYLE_LEAD = 0.025  # of "a painting of X" over "a photo of X"; likewise
+SYNONYMS = 0.9  # between two texts
+BANNED = -1.0
 REMEMBERED_WORDS = 4096
 
 
@@ -38,58 +42,66 @@ class Sight:
     opening: str = ""
     name: str = ""
     vector: Floats | None = None  # the name's
-    belief: float = 1.0  # that the caption is of the right kind and thing, out of those that are known
+    belief: float = 1.0  # that it is of the right kind of picture, or for a whole caption, right
     match: float = 0.0  # of the best name
 
 
 class Namer:
     def __init__(self, model: Model, runtime: Runtime) -> None:
         assert model.config.names
-        self._unasked, self._vocabulary = model.config.names.unasked, model.vocabulary
+        known = self._known = model.vocabulary
+        self._unasked = model.config.names.unasked
         texts = safetensors.numpy.load(model.weights)["texts"].astype(np.float32)
-        self._names, self._kinds = np.split(texts, [len(model.vocabulary.names)])
-        self._encoder, self._runtime, self._loading = model.config.encoder, runtime, threading.Lock()
-        self._tower = functools.cache(self._load_tower)
+        self._names, self._kinds, self._styles = np.split(texts, np.cumsum([len(known.names), len(known.kinds)]))
+        self._loading, self._tower = threading.Lock(), functools.cache(lambda: TextTower(model.config.encoder, runtime))
         self._vector = functools.lru_cache(REMEMBERED_WORDS)(self._encode)
 
     def __call__(self, scene: Scene) -> Sight:
-        options, image, known = scene.decoding, scene.features.direction(), self._vocabulary
-        names, kinds = [*known.names, *options.words], self._kinds @ image
-        scores = np.append(self._names @ image, [self._vector(word) @ image + FAVOUR for word in options.words])
+        options, image, known = scene.decoding, scene.features.direction(), self._known
+        scores = np.append(_cosines(self._names, image), [self._vector(word) @ image + FAVOUR for word in options.words])
+        rival = scores[: known.familiar].max(initial=0)
         if not self._unasked:
-            scores[known.familiar : len(known.names)] = kinds[:] = -1
-        best, kind = _best(scores, names, options), _best(kinds, list(known.kinds), options)
-        name, match, lead = names[best], float(scores[best]), float(kinds[kind] - scores[best])
-        odds = np.exp(SCALE * (np.append(scores, kinds) - max(match, kinds[kind])))
-        shares, opening = odds / odds.sum(), ""
-        if lead > KIND_LEAD:
-            said = known.kinds[kind][0].lower() + known.kinds[kind][1:]
-            if said.endswith("."):
-                return Sight(said[:-1], belief=float(shares[len(names) + kind]))
-            opening = said
-        elif (
-            scene.on_white
-            and self._unasked
-            and allowed(plain := f"{with_article(name)} on a white background", options)
-        ):
-            return Sight(plain, belief=float(shares[best]))
-        belief = 1 - float(shares[len(names) :].sum())
-        if match < LEAST or match < scores[: known.familiar].max(initial=-1) + NAME_LEAD * (best < len(known.names)):
-            return Sight(opening=opening, belief=belief, match=match)
-        vector = self._names[best] if best < len(known.names) else self._vector(name)
-        return Sight(opening=opening, name=name, vector=vector, belief=belief, match=match)
+            scores[: len(known.names)] = BANNED
+        name, best, match = _best(scores, known.names + options.words, options)
+        listed = best < len(known.names)
+        vector = self._names[best] if listed else self._vector(name)
+
+        said, belief = self._kind(image, match, options) if self._unasked else ("", 1.0)
+        if said.endswith("."):
+            return Sight(said[:-1], belief=belief)
+        plain = f"{with_article(name)} on a white background"
+        if scene.on_white and self._unasked and not said and allowed(plain, options):
+            odds = np.exp(SCALE * (scores - match))
+            others = odds[: len(known.names)][_cosines(self._names, vector) < SYNONYMS].sum()
+            return Sight(plain, belief=belief * logistic(SCALE * (match - LEAST + FAVOUR)) / (1 + float(others)))
+        if match < max(LEAST, rival + NAME_LEAD * listed):
+            return Sight(opening=said, belief=belief, match=match)
+        return Sight(opening=said, name=name, vector=vector, belief=belief, match=match)
+
+    def _kind(self, image: Floats, match: float, options: Decoding) -> tuple[str, float]:
+        """What is said of such a picture, which for a photo is nothing; and the belief that it is one."""
+        kinds, styles = _cosines(self._kinds, image) - match + KIND_FAVOUR, _cosines(self._styles, image) - STYLE_LEAD
+        photo = logistic(-SCALE * float(max(kinds.max(), styles.max())))
+        kind, _, kind_lead = _best(kinds.copy(), self._known.kinds, options)
+        style, _, style_lead = _best(styles, self._known.styles, options)
+        if style_lead > 0 and kind_lead < KIND_FAVOUR:
+            return style, logistic(SCALE * style_lead)
+        if kind_lead > 0:
+            return kind, 1 / float(np.exp(SCALE * (np.append(kinds, 0) - kind_lead)).sum())
+        return "", photo
 
     def _encode(self, word: str) -> Floats:
         with self._loading:
             tower = self._tower()
         return tower([name_prompt(word)])[0]
 
-    def _load_tower(self) -> TextTower:
-        return TextTower(self._encoder, self._runtime)
+
+def _cosines(texts: Floats, vector: Floats) -> Floats:
+    return np.einsum("ij,j->i", texts, vector)  # a matrix product would wake BLAS's threads, on cores that are busy
 
 
-def _best(scores: np.ndarray, texts: list[str], options: Decoding) -> int:
-    """What is banned gets the lowest score."""
-    while scores[best := int(scores.argmax())] > -1 and not allowed(texts[best], options):
-        scores[best] = -1
-    return best
+def _best(scores: np.ndarray, texts: Sequence[str], options: Decoding) -> tuple[str, int, float]:
+    """The best text that isn't banned, with its place and score. The better ones lose their scores."""
+    while scores[best := int(scores.argmax())] > BANNED and not allowed(texts[best], options):
+        scores[best] = BANNED
+    return texts[best], best, float(scores[best])

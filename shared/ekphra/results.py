@@ -11,6 +11,7 @@ from ekphra.fields import stated
 from ekphra.options import Decoding
 
 BLANK, LOW_CONFIDENCE = "blank", "low_confidence"
+ESCALATED, ESCALATION_FAILED = "escalated", "escalation_failed"
 DIGITS = 4  # scores and boxes are rounded to this many, in every stage and on every transport
 
 
@@ -69,6 +70,8 @@ class Result:
     decoding: Decoding | None = None  # when it isn't the default
     metadata: Mapping[str, str] = field(default_factory=dict)
     error: Failure | None = None
+    # The encoder's pooled vector, at 8 bits a value, for a store. It is no part of the JSON form.
+    pooled: bytes = field(default=b"", repr=False, compare=False)
 
     def checked(self) -> "Result":
         """This result, unless it is an error: that is raised."""
@@ -78,7 +81,9 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         always = ("id",) if self.error else ("id", "caption", "confidence", "flags", "model", "objects", "attributes")
-        fields = msgspec.json.decode(msgspec.json.encode(vars(self) | {"decoding": stated(self.decoding)}))
+        fields = msgspec.json.decode(
+            msgspec.json.encode(vars(self) | {"decoding": stated(self.decoding), "pooled": None})
+        )
         return {name: value for name, value in fields.items() if value or name in always}
 
     def to_json(self) -> str:
@@ -87,3 +92,15 @@ class Result:
     @classmethod
     def from_json(cls, text: str | bytes) -> "Result":
         return msgspec.json.decode(text, type=cls)
+
+
+@dataclass(frozen=True)
+class Hit:
+    """An image that a search found."""
+
+    result: Result
+    score: float  # how well it suits the description
+    thumbnail: bytes = field(default=b"", repr=False)  # a JPEG, if it was indexed from a file
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.result.to_dict() | {"score": self.score}

@@ -1,12 +1,15 @@
 """The encoder's text tower, which places texts among its images."""
 
+import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from ekphra.config import EncoderConfig
 from ekphra.errors import ModelError
 from ekphra.features import Floats
+from ekphra.files import cache_folder, digest, replacing
 from ekphra.runtimes import Runtime, run_rows
 
 TOKENS = 64  # it reads no more, and was trained with every text padded to this
@@ -15,15 +18,10 @@ PADDING = 1
 
 class TextTower:
     def __init__(self, encoder: EncoderConfig, runtime: Runtime) -> None:
-        from huggingface_hub import hf_hub_download
         from tokenizers import Tokenizer
 
         self._graph, self._runtime = runtime.text(encoder), runtime
-        try:
-            path = hf_hub_download(encoder.name, "tokenizer.json", revision=encoder.revision)
-        except OSError as error:
-            raise ModelError(f"the tokenizer of {encoder.name} can't be had: {str(error).splitlines()[0]}") from error
-        self._tokenizer = Tokenizer.from_file(path)
+        self._tokenizer = Tokenizer.from_file(str(_tokenizer_file(encoder)))
         self._tokenizer.enable_truncation(TOKENS)
         self._tokenizer.enable_padding(pad_id=PADDING, length=TOKENS)
 
@@ -31,3 +29,16 @@ class TextTower:
         """Unit vectors, for at most `runtime.batch_size` texts."""
         rows = [np.array(self._tokenizer.encode(text).ids, np.int64) for text in texts]
         return [vector for (vector,) in run_rows(self._graph, rows, self._runtime)]
+
+
+def _tokenizer_file(encoder: EncoderConfig) -> Path:
+    """Kept beside the graphs, so that a machine which has those needs nothing of the hub's."""
+    if not (path := cache_folder("graphs") / f"{digest(encoder)}-tokenizer.json").exists():
+        from huggingface_hub import hf_hub_download
+
+        try:
+            with replacing(path) as partial:
+                shutil.copyfile(hf_hub_download(encoder.name, "tokenizer.json", revision=encoder.revision), partial)
+        except OSError as error:
+            raise ModelError(f"the tokenizer of {encoder.name} can't be had: {str(error).splitlines()[0]}") from error
+    return path

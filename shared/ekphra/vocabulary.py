@@ -25,7 +25,8 @@ class Vocabulary:
     attributes: tuple[str, ...]  # the words that the attribute predictor scores
     names: tuple[str, ...] = later(())  # what the model has text vectors for
     familiar: int = later(0)  # how many of those, the first, the decoder says by itself
-    kinds: tuple[str, ...] = later(())  # of picture, other than photos: the caption, or its start, for each vector
+    kinds: tuple[str, ...] = later(())  # of picture, other than photos: a caption for each further vector
+    styles: tuple[str, ...] = later(())  # likewise, or a caption's start
     phrases: tuple[tuple[str, float], ...] = later(())  # the n-grams that the judge knows, with their CIDEr weights
 
     @cached_property

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ekphra.config import LstmConfig, ModelConfig
+from ekphra.english import with_article
 from ekphra.features import Features
 from ekphra.naming import name_prompt
 from ekphra.networks.decoder import Decoder
@@ -18,7 +19,7 @@ from ekphra.vocabulary import NAME, Vocabulary
 from ekphra_training.corpus import Corpus, stack_tokens
 from ekphra_training.datasets import Example
 from ekphra_training.job import Job
-from ekphra_training.kinds import KINDS
+from ekphra_training.kinds import KINDS, STYLES, SUBJECTS
 from ekphra_training.names import Mentions, listed_names
 from ekphra_training.recipes import Recipe
 from ekphra_training.text_cache import text_vectors
@@ -62,7 +63,8 @@ def _vocabulary(config: ModelConfig, recipe: Recipe, examples: Sequence[Example]
         return vocabulary
     familiar = Mentions(listed := listed_names(), examples).familiar
     names = tuple(dict.fromkeys(familiar + listed))
-    return replace(vocabulary, words=(*vocabulary.words, NAME), names=names, familiar=len(familiar), kinds=tuple(KINDS))
+    vocabulary = replace(vocabulary, words=(*vocabulary.words, NAME), names=names, familiar=len(familiar))
+    return replace(vocabulary, kinds=tuple(KINDS), styles=tuple(STYLES))
 
 
 def _consult_text_tower(heads: Heads, runtime: Runtime) -> None:
@@ -70,8 +72,12 @@ def _consult_text_tower(heads: Heads, runtime: Runtime) -> None:
     decoder, encoder = heads.decoder, heads.config.encoder
     assert isinstance(decoder, Decoder) and decoder.name
     names = text_vectors(list(map(name_prompt, heads.vocabulary.names)), encoder, runtime)
-    kinds = torch.stack([text_vectors(prompts, encoder, runtime).mean(0) for prompts in KINDS.values()])
-    heads.texts[:] = torch.nn.functional.normalize(torch.cat([names, kinds]))
+    styled = [[style.format(with_article(one)) for one in SUBJECTS] for style in STYLES.values()]
+    kinds, styles, photo = (
+        torch.stack([text_vectors(prompts, encoder, runtime).mean(0) for prompts in groups])
+        for groups in (KINDS.values(), styled, [list(map(name_prompt, SUBJECTS))])
+    )
+    heads.texts[:] = torch.cat([torch.nn.functional.normalize(torch.cat([names, kinds])), styles - photo])
     decoder.name.calibrate(names[:, None])
 
     words, embedding = word_vectors(heads, runtime), decoder.embedding.weight.data

@@ -10,6 +10,7 @@ from ekphra.config import (
     DecoderConfig,
     DetectorConfig,
     EmbeddingConfig,
+    EncoderConfig,
     JudgeConfig,
     LstmConfig,
     ModelConfig,
@@ -69,6 +70,16 @@ DEFAULT = Recipe(
     least_word_count=8,
 )
 
+# It needs no text tower. Its attributes and its decoder read the grid.
+DEFAULT_1 = Recipe(
+    ModelConfig("default"),
+    detector=Schedule(2.5, 24, 0.002, 0.05, evaluations=1),
+    attributes=Schedule(3, 64, 0.002, 0.1, evaluations=1),
+    captions=Schedule(3, 96, 0.0025, 0.2, muon=True, evaluations=1),
+    self_critical=Schedule(1, 32, 0.00008, evaluations=4),
+    imageless=True,
+)
+
 SMOKE = Recipe(
     ModelConfig(
         "smoke",
@@ -113,6 +124,12 @@ _NAMED: list[Recipe | EmbeddingRecipe] = [
         self_critical_share=1,
         imageless=True,
     ),
+    EmbeddingRecipe(
+        EmbeddingConfig("ds-sje", encoder=EncoderConfig(), text="cnn", width=192, size=256, dropout=0.1),
+        symmetric=True,
+        captions=Schedule(6, 128, 0.003, 0.1, evaluations=1),
+        views=1,
+    ),
     _lstm("show-and-tell"),
     _lstm("show-and-tell-ensemble", members=3),
     _obj2text("obj2text", "boxes"),
@@ -136,4 +153,4 @@ _NAMED: list[Recipe | EmbeddingRecipe] = [
     ),
 ]
 
-RECIPES = {"fine-tune": FINE_TUNE} | {recipe.model.name: recipe for recipe in _NAMED if recipe.model}
+RECIPES = {"fine-tune": FINE_TUNE, "default-1": DEFAULT_1} | {recipe.model.name: recipe for recipe in _NAMED if recipe.model}

@@ -39,14 +39,14 @@ def require_java() -> None:
 
 
 def caption_examples(
-    model: Model, examples: Sequence[Example], device: str, threads: int | None, **decoding: Any
+    model: Model, examples: Sequence[Example], decoding: Decoding, device: str, **options: Any
 ) -> list[Result]:
-    """A score over fewer images would not compare, so any failure is an error."""
+    """A score over fewer images would not compare, so any failure is an error. `options` are `Captioner`'s."""
     if model.config.needs_layout:
         runtime, corpus = select_runtime(device), Corpus(examples, (), None)
-        return run_stages([DecoderStage], corpus, model, runtime, lambda _, result: result, Decoding(**decoding))
-    captioner, results = Captioner(model, device=device, threads=threads), []
-    captioned = captioner.caption_many((example.path for example in examples), **decoding)
+        return run_stages([DecoderStage], corpus, model, runtime, lambda _, result: result, decoding)
+    captioner, results = Captioner(model, device=device, **options), []
+    captioned = captioner.caption_many((example.path for example in examples), **vars(decoding))
     for result in tqdm(captioned, total=len(examples), unit="image", leave=False, disable=None):
         if result.error:
             raise ValueError(f"{result.id}: {result.error.message}")

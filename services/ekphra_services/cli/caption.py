@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from ekphra.options import Decoding
-from ekphra_services.cli.options import decoding_options, model_options
+from ekphra_services.cli.options import decoding_options, escalation_options, model_options, take_decoding
 
 FORMATS = {".txt": "text", ".jsonl": "jsonl", ".csv": "csv", ".parquet": "parquet"}
 
@@ -26,6 +25,7 @@ FORMATS = {".txt": "text", ".jsonl": "jsonl", ".csv": "csv", ".parquet": "parque
 @click.option("--overwrite", is_flag=True, help="Replace the output, or existing sidecars.")
 @click.option("-q", "--quiet", is_flag=True, help="No progress bar or summary.")
 @model_options
+@escalation_options
 @decoding_options
 def caption(
     paths: tuple[str, ...],
@@ -36,10 +36,6 @@ def caption(
     retry_failed: bool,
     overwrite: bool,
     quiet: bool,
-    model: str,
-    detector: str | None,
-    device: str,
-    threads: int | None,
     **options: Any,
 ) -> int:
     """Caption image files, folders, s3:// prefixes, or - for an image on standard input.
@@ -53,7 +49,7 @@ def caption(
         raise click.UsageError("--sidecar takes image files, and no other output or format")
     if retry_failed and not output:
         raise click.UsageError("--retry-failed needs the --output of the earlier run")
-    decoding = Decoding(**options)
+    decoding = take_decoding(options)
 
     from ekphra.captioner import Captioner
     from ekphra_services.job import run_job
@@ -61,8 +57,8 @@ def caption(
     from ekphra_services.outputs.formats import Settings
     from ekphra_services.outputs.sidecars import Sidecars
 
-    captioner = Captioner(model, detector=detector, device=device, threads=threads)
-    settings = Settings(captioner.model.id, decoding)
+    captioner = Captioner(**options)
+    settings = Settings(captioner.model.id, decoding, captioner.escalation)
     with Sidecars(overwrite) if sidecar else open_output(output, form, settings, overwrite, retry_failed) as sink:
         failed = run_job(captioner, paths, sink, decoding, quiet)
     return 1 if failed else 0

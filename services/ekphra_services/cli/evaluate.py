@@ -12,8 +12,10 @@ from ekphra_services.cli.options import (
     FOLDER,
     by_folder_option,
     decoding_options,
+    escalation_options,
     model_options,
     require_extra,
+    take_decoding,
 )
 
 
@@ -27,6 +29,7 @@ from ekphra_services.cli.options import (
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @by_folder_option
 @model_options
+@escalation_options
 @decoding_options
 def evaluate(
     captions: tuple[Path, ...],
@@ -39,8 +42,6 @@ def evaluate(
     by_folder: bool,
     model: str,
     detector: str | None,
-    device: str,
-    threads: int | None,
     **options: Any,
 ) -> None:
     """Score a model or a results file: BLEU, METEOR, ROUGE-L and CIDEr, times 100. It needs Java.
@@ -65,10 +66,10 @@ def evaluate(
     examples = read_examples(images, captions, boxes)
     examples = [one for one in examples if one.split == "test"] or examples
     if isinstance(opened, EmbeddingModel):
-        return _print(scoring.score_embedding(opened, examples, by_folder, device), as_json)
+        return _print(scoring.score_embedding(opened, examples, by_folder, options["device"]), as_json)
 
     scoring.require_java()
-    answers = [] if results else scoring.caption_examples(opened, examples, device, threads, **options)
+    answers = [] if results else scoring.caption_examples(opened, examples, take_decoding(options), **options)
     written = (
         read_results(results)
         if results

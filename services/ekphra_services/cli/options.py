@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+STORE = click.Path(file_okay=False, path_type=Path)
 CAPTIONS = click.Path(exists=True, path_type=Path)
 
 
@@ -40,6 +42,18 @@ model_options = together(
     click.option("--threads", type=click.IntRange(1), help="Images worked on at once.  [default: the usable cores]"),
 )
 
+escalation_options = together(
+    click.option(
+        "--escalate", metavar="VLM", help="Doubtful images go to this model: a hub id, a folder or URL#MODEL."
+    ),
+    click.option("--escalate-below", type=float, help="The confidence that is doubtful.  [default: low_confidence's]"),
+    click.option("--decoder", metavar="VLM", help="Every image goes to this model."),
+)
+
+embedding_option = click.option(
+    "--embedding", help="For a new store: a joint embedding, in place of the encoder's text tower."
+)
+
 decoding_options = together(
     click.option("--beam", default=Decoding.beam, show_default=True, help="Beam width. 1 is greedy."),
     click.option("--n-best", default=Decoding.n_best, show_default=True, help="How many captions to give an image."),
@@ -56,6 +70,10 @@ decoding_options = together(
 ray_address_option = click.option(
     "--ray-address", help="Join this cluster from one of its nodes: auto, or HOST:PORT.  [default: start a local Ray]"
 )
+
+
+def take_decoding(options: dict[str, Any]) -> Decoding:
+    return Decoding(**{one.name: options.pop(one.name) for one in fields(Decoding)})
 
 
 def require_extra(extra: str) -> None:

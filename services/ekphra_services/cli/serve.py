@@ -6,7 +6,15 @@ from typing import Any
 import click
 
 from ekphra_services.cli.kafka_options import FromEnvironment, cluster_options, spill_option, take_route, topic_options
-from ekphra_services.cli.options import FILE, model_options, ray_address_option, require_extra
+from ekphra_services.cli.options import (
+    FILE,
+    STORE,
+    embedding_option,
+    escalation_options,
+    model_options,
+    ray_address_option,
+    require_extra,
+)
 from ekphra_services.security import Security
 
 PORT, HTTP_PORT = 50051, 8080
@@ -17,6 +25,9 @@ COUNT, PORTS = click.IntRange(1), click.IntRange(0, 65535)
 @click.option("--stages", default="all", help="Some of encoder,detector,attributes,decoder; or all, or none.")
 @click.option("--remote", multiple=True, metavar="STAGE=HOST:PORT", help="Call this stage over gRPC.")
 @model_options
+@escalation_options
+@click.option("--store", type=STORE, help="Search this store. With --kafka, also keep it current.")
+@embedding_option
 @click.option("--layout-model", default="layout", help="The model that describes layouts.")
 @click.option("--host", default="127.0.0.1", help="Any other address needs --token, --tls-client-ca or --insecure.")
 @click.option("--port", type=PORTS, help=f"gRPC. 0 picks a free one.  [default: {PORT}, plus 1 to 4 for one stage]")

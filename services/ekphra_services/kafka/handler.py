@@ -3,16 +3,21 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from kafka.errors import KafkaError
 from opentelemetry.trace import SpanKind
 
+from ekphra import escalation
 from ekphra.errors import ErrorCode
+from ekphra.escalation import Doubt
 from ekphra.items import Item, Request, Scene, Ticket
 from ekphra.results import Failure, Result
 from ekphra_services.backoff import Backoff
+from ekphra_services.batcher import Priority
 from ekphra_services.engine import STAGE_NAMES, Engine
+from ekphra_services.escalator import ESCALATION
 from ekphra_services.kafka import admin, records
 from ekphra_services.kafka.publisher import TOO_LARGE, Publisher
 from ekphra_services.kafka.records import Record
@@ -25,6 +30,14 @@ Compute = Callable[[Request | Scene], Awaitable[Item]]
 log = logging.getLogger(__name__)
 
 
+class Reading(NamedTuple):
+    item: Item | Reference | Doubt
+    origin: str  # where its request was
+    output: str  # where its result goes
+    picture: bytes = b""  # for a larger model
+    finished: bool = False  # by an earlier stage
+
+
 class Handler:
     """For one run of neighbouring stages."""
 
@@ -32,56 +45,72 @@ class Handler:
         self.engine, self.stages, self.route = engine, stages, route
         self._publisher, self._protobuf = publisher, protobuf
         self.first = stages[0] == STAGE_NAMES[0]
-        own, later = route.before(stages[0], engine.model.id), STAGE_NAMES[STAGE_NAMES.index(stages[-1]) + 1 :]
+        own, later = route.before(stages[0], engine.model.id), dict(pairwise(STAGE_NAMES)).get(stages[-1])
         self.group, self.inputs = (route.first_group, route.inputs) if self.first else (own, [own])
-        self.next_topic = route.before(later[0], engine.model.id) if later else None
+        self.next_topic = route.before(later, engine.model.id) if later else None
+        self._decodes, self._escalation = (
+            stages[-1] == STAGE_NAMES[-1],
+            engine.escalator and engine.escalator.escalation,
+        )
+        self._doubts = route.before(ESCALATION, engine.model.id) if self._escalation and self._decodes else None
 
     def topics(self) -> dict[str, dict[str, str]]:
         return {
             **dict.fromkeys(self.inputs, admin.REQUESTS if self.first else admin.HANDOFFS),
-            **({self.next_topic: admin.HANDOFFS} if self.next_topic else {}),
+            **dict.fromkeys(filter(None, [self.next_topic, self._doubts]), admin.HANDOFFS),
             self.route.results: admin.RESULTS,
             self.route.dead_letters: admin.DEAD_LETTERS,
         }
+
+    async def run(self, item: Any) -> Item:
+        return await self.engine.run(item, self.stages, Priority.BACKLOG)
 
     async def handle(self, consumed: Any, compute: Compute, earlier: asyncio.Task[None] | None) -> None:
         """Return once the outcome is acknowledged. It is sent after that of the key's `earlier` record."""
         record, source = Record.of(consumed), records.place(consumed)
         with span(f"process {consumed.topic}", record.texts, SpanKind.CONSUMER):
-            item, origin, output, passing = self._read(record, source)
+            item, origin, output, picture, finished = self.read(record, source)
             request = record.with_headers(trace_headers())
-            item = await _patiently(self.engine.fetch, item, Backoff("source", record=source))
-            item = await _patiently(compute, item, Backoff("stage", record=source))
+            fetched = await _patiently(self.engine.fetch, item, Backoff("source", record=source))
+            item = await _patiently(compute, fetched, Backoff("stage", record=source))
+            if self._escalation and isinstance(fetched, Request) and (isinstance(item, Scene) or self._onward(item)):
+                picture = await asyncio.to_thread(escalation.picture, fetched.image)
             if earlier:
                 await asyncio.shield(earlier)
 
             async def deliver(request: Record, outcome: Any, set_aside: bool) -> None:
                 if set_aside and isinstance(outcome, Result) and outcome.error:
                     await self._set_aside(record, outcome.error, origin, source)
-                # Results pass through later stages too, to stay in order with their key's other records.
-                if self.next_topic:
-                    await self._store(self.next_topic, records.handoff_record(request, outcome, origin, output), source)
+                if self._decodes:
+                    request = records.with_vector(request, outcome, self.engine.model.config.encoder)
+                if topic := self._onward(outcome):
+                    await self._store(topic, records.handoff_record(request, outcome, origin, output, picture), source)
                 else:
                     await self._store(output, records.result_record(request, outcome, self._protobuf), source)
                     count("kafka", outcome)
 
             try:
-                await deliver(request, item, set_aside=not passing)
+                await deliver(request, item, set_aside=not finished)
             except TOO_LARGE:
                 failure = Ticket(id=item.id[:256]).fail(ErrorCode.TOO_LARGE, "the key and headers leave no room")
                 await deliver(Record(record.key and record.key[:256], b""), failure, set_aside=True)
 
-    def _read(self, record: Record, source: str) -> tuple[Item | Reference, str, str, bool]:
-        """The item, where its request was, where its result goes, and whether an earlier stage finished it."""
+    def _onward(self, outcome: Any) -> str | None:
+        """Results pass through later stages too, to stay in order with their key's other records."""
+        return (
+            self._doubts if self._doubts and self._escalation and self._escalation.wants(outcome) else self.next_topic
+        )
+
+    def read(self, record: Record, source: str) -> Reading:
         if self.first:
             origin = record.texts.get(records.ORIGIN, source)[:512]
-            return records.read_request(record, origin, self.route), origin, self.route.results, False
+            return Reading(records.read_request(record, origin, self.route), origin, self.route.results)
         try:
-            item, origin, output = records.read_handoff(record)
+            item, origin, output, picture = records.read_handoff(record)
         except ValueError as error:
             failure = Ticket(id=source).fail(ErrorCode.INVALID_REQUEST, f"the record can't be read: {error}")
-            return failure, source, self.route.results, False
-        return item, origin, output, isinstance(item, Result)
+            return Reading(failure, source, self.route.results)
+        return Reading(item, origin, output, picture, finished=isinstance(item, Result))
 
     async def _set_aside(self, record: Record, failure: Failure, origin: str, source: str) -> None:
         log.warning("Set aside: %s", failure.message, extra={"record": source, "code": failure.code})

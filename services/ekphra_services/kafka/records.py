@@ -1,5 +1,7 @@
 """What Ekphra's Kafka records hold."""
 
+import base64
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,17 +9,21 @@ from typing import Any
 import msgspec
 from google.protobuf.message import DecodeError
 
+from ekphra.config import EncoderConfig
 from ekphra.errors import ErrorCode
+from ekphra.features import Features
 from ekphra.items import Request, Scene, Ticket
+from ekphra.model import encoder_id
 from ekphra.results import Failure, Result
 from ekphra_services import wire
 from ekphra_services.kafka.settings import Route
 from ekphra_services.v1 import caption_service_pb2, result_pb2, stage_services_pb2
 
 CONTENT_TYPE, PROTOBUF, JSON = "content-type", "application/x-protobuf", "application/json"
-ORIGIN, SOURCE, REPLAY_TO, ERROR, MESSAGE, OMITTED = (
-    f"ekphra-{name}" for name in ("origin", "source", "replay-to", "error", "message", "omitted")
+ORIGIN, SOURCE, REPLAY_TO, ERROR, MESSAGE, OMITTED, VECTOR = (
+    f"ekphra-{name}" for name in ("origin", "source", "replay-to", "error", "message", "omitted", "vector")
 )
+VECTOR_FORMAT = "1"
 
 
 @dataclass(frozen=True)
@@ -80,18 +86,19 @@ def _field(document: Any, path: str, kind: Any) -> Any:
     return document
 
 
-def handoff_record(request: Record, item: Scene | Result, origin: str, output_topic: str) -> Record:
-    handoff = stage_services_pb2.Handoff(outcome=wire.outcome_to_proto(item), origin=origin, output_topic=output_topic)
+def handoff_record(request: Record, item: Scene | Result, origin: str, output_topic: str, picture: bytes) -> Record:
+    outcome = wire.outcome_to_proto(item)
+    handoff = stage_services_pb2.Handoff(outcome=outcome, origin=origin, output_topic=output_topic, picture=picture)
     return replace(request, value=handoff.SerializeToString())
 
 
-def read_handoff(record: Record) -> tuple[Scene | Result, str, str]:
-    """The item, its origin and its output topic. Raises `ValueError` if the record is none of ours."""
+def read_handoff(record: Record) -> tuple[Scene | Result, str, str, bytes]:
+    """The item, its origin, its output topic and any picture. Raises `ValueError` if the record is none of ours."""
     try:
         handoff = stage_services_pb2.Handoff.FromString(record.value)
         if not (handoff.output_topic and handoff.HasField("outcome")):
             raise ValueError("it is incomplete")
-        return wire.outcome_from_proto(handoff.outcome), handoff.origin, handoff.output_topic
+        return wire.outcome_from_proto(handoff.outcome), handoff.origin, handoff.output_topic, handoff.picture
     except (DecodeError, msgspec.DecodeError) as error:
         raise ValueError(error) from error
 
@@ -102,6 +109,23 @@ def result_record(request: Record, result: Result, protobuf: bool) -> Record:
     if protobuf or request.is_protobuf:
         changes[CONTENT_TYPE] = PROTOBUF if protobuf else JSON
     return replace(request, value=value).with_headers(changes)
+
+
+def with_vector(request: Record, result: Result, encoder: EncoderConfig) -> Record:
+    """What a store needs beyond the result: the format, the encoder, the time, and the pooled vector."""
+    parts = VECTOR_FORMAT, encoder_id(encoder), str(time.time_ns()), base64.b64encode(result.pooled).decode()
+    return request.with_headers({VECTOR: None if result.error else " ".join(parts)})
+
+
+def read_vector(record: Record, encoder: EncoderConfig) -> tuple[int, bytes]:
+    """The time, and the vector, which a blank image lacks. Raises `ValueError` unless it is this encoder's."""
+    form, source, stamp, text = record.texts.get(VECTOR, "").split(" ")
+    pooled, nanoseconds = base64.b64decode(text), int(stamp)
+    if (form, source) != (VECTOR_FORMAT, encoder_id(encoder)) or len(pooled) not in (0, 4 + encoder.width):
+        raise ValueError("the vector is another encoder's")
+    if not 0 <= nanoseconds < 2**63 or (pooled and not 0 < Features.unpack(pooled).scales[0] < 1e4):
+        raise ValueError("a number is out of range")
+    return nanoseconds, pooled
 
 
 def read_result(record: Record) -> Result:

@@ -10,7 +10,6 @@ from typing import Any
 from ekphra.errors import ErrorCode
 from ekphra.items import Item, Request, Scene
 from ekphra_services.backoff import Backoff
-from ekphra_services.batcher import Priority
 from ekphra_services.engine import MAX_CRASHES
 from ekphra_services.kafka.consumer import Member
 from ekphra_services.kafka.handler import Handler
@@ -120,7 +119,7 @@ class Worker:
 
     async def _compute(self, item: Request | Scene) -> Item:
         async with self._alone:
-            self._computing.add(task := asyncio.create_task(self._run(item)))
+            self._computing.add(task := asyncio.create_task(self._handler.run(item)))
             task.add_done_callback(self._computing.discard)
         return await task
 
@@ -135,11 +134,8 @@ class Worker:
                 progress.blame(offset, crashes + 1)
                 try:
                     await self._member.commit()
-                    outcome = await self._run(item)
+                    outcome = await self._handler.run(item)
                 finally:
                     progress.blame(offset, None)
                 await self._member.commit()
         return outcome
-
-    async def _run(self, item: Request | Scene) -> Item:
-        return await self._handler.engine.run(item, self._handler.stages, Priority.BACKLOG)

@@ -10,8 +10,9 @@ from typing import Any
 
 import msgspec
 
+from ekphra.escalation import Escalation
 from ekphra.options import Decoding
-from ekphra.results import Result
+from ekphra.results import ESCALATION_FAILED, Result
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,10 @@ class Settings:
 
     model: str
     decoding: Decoding
+    escalation: Escalation | None = None
 
     def check(self, model: str, decoding: Decoding | None) -> None:
-        if model != self.model:
+        if model not in (self.model, self.escalation and self.escalation.vlm.id):
             raise ValueError(f"its captions are by {model}, not {self.model}")
         if (decoding or Decoding()) != self.decoding:
             raise ValueError("its captions were made with other options")
@@ -44,7 +46,7 @@ class Format(ABC):
 
     @abstractmethod
     def inspect(self, record: bytes) -> tuple[str, bool]:
-        """A record's key and whether it is an error. Raises `ValueError` if this run couldn't have written it."""
+        """A record's key and whether it failed. Raises `ValueError` if this run couldn't have written it."""
 
     def could_begin(self, line: bytes) -> bool:
         """Whether this run could have written this first line, whole or cut off."""
@@ -69,7 +71,7 @@ class JsonLines(Format):
             raise ValueError("a line of it isn't a result") from error
         if not result.error:
             self.settings.check(result.model or "another program", result.decoding)
-        return result.id, bool(result.error)
+        return result.id, bool(result.error) or ESCALATION_FAILED in result.flags
 
     def could_begin(self, line: bytes) -> bool:
         whole = line.endswith(b"\n")  # then `inspect` judges it
@@ -84,7 +86,8 @@ class Text(Format):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.header = f"# Captions by Ekphra, model {settings.model}, {settings.decoding}\n".encode()
+        rule = f", {printable(settings.escalation.rule)}" if settings.escalation else ""
+        self.header = f"# Captions by Ekphra, model {settings.model}, {settings.decoding}{rule}\n".encode()
 
     def encode(self, result: Result) -> bytes:
         if result.error:
@@ -95,7 +98,7 @@ class Text(Format):
 
     def inspect(self, record: bytes) -> tuple[str, bool]:
         key, _, rest = record.decode().partition("\t")
-        return key, rest.startswith("error: ")
+        return key, rest.startswith("error: ") or rest.endswith(f"\t[{ESCALATION_FAILED}]\n")
 
     def key(self, identifier: str) -> str:
         return printable(identifier)
@@ -126,7 +129,7 @@ class Csv(Format):
             raise ValueError("a row of it isn't a result") from error
         if not row["error_code"]:
             self.settings.check(row["model"], decoding)
-        return row["id"], bool(row["error_code"])
+        return row["id"], bool(row["error_code"]) or ESCALATION_FAILED in row["flags"]
 
     def key(self, identifier: str) -> str:
         """An apostrophe stops a spreadsheet from running the text as a formula."""

@@ -36,31 +36,39 @@ class CaptionService:
         self, messages: AsyncIterator[api.CaptionStreamRequest], context: Any
     ) -> AsyncIterator[api.CaptionStreamResponse]:
         admission = self._engine.admission
-        started: asyncio.Queue[asyncio.Task[Result] | None] = asyncio.Queue(4 * self._engine.slots)
+        in_order = not self._engine.escalator  # with one, a slow image would hold up the rest
+        window = asyncio.Semaphore(4 * self._engine.slots if in_order else admission.limit // 2 + 1)
+        started: asyncio.Queue[asyncio.Task[Result] | None] = asyncio.Queue()
         running: set[asyncio.Task[Any]] = set()
 
         def release(place: ExitStack, task: asyncio.Task[Result]) -> None:
             place.close()
             running.discard(task)
+            if not in_order:
+                started.put_nowait(task)
 
         async def read() -> None:
             try:
                 async for message in messages:
                     item = wire.request_from_proto(message.request)
+                    await window.acquire()
                     await admission.room(_size(item))
                     place = ExitStack()
                     place.enter_context(admission.hold(_size(item)))
                     running.add(task := asyncio.create_task(self._engine.caption(item, "grpc", Priority.STREAM)))
                     task.add_done_callback(partial(release, place))
-                    await started.put(task)
+                    if in_order:
+                        started.put_nowait(task)
+                if running:
+                    await asyncio.wait(running)
             finally:
-                if not reader.cancelling():
-                    await started.put(None)
+                started.put_nowait(None)
 
         reader = asyncio.create_task(read())
         try:
             while task := await started.get():
                 yield api.CaptionStreamResponse(result=wire.result_to_proto(await task))
+                window.release()
             await reader
         finally:
             for unfinished in (reader, *running):
@@ -89,6 +97,12 @@ class CaptionService:
         with self._engine.admission.hold(0):
             result = await self._engine.describe(*wire.layout_from_proto(message), "grpc")
         return api.DescribeLayoutResponse(result=wire.result_to_proto(result.checked()))
+
+    async def Search(self, message: api.SearchRequest, context: Any) -> api.SearchResponse:
+        if not self._engine.store:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "this server was started without --store")
+        hits = await self._engine.search(message.text, message.count or 10)
+        return api.SearchResponse(hits=[vars(hit) | {"result": wire.result_to_proto(hit.result)} for hit in hits])
 
     async def GetInfo(self, message: api.GetInfoRequest, context: Any) -> api.GetInfoResponse:
         return api.GetInfoResponse(

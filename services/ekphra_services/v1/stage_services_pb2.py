@@ -26,7 +26,7 @@ from ekphra_services.v1 import caption_service_pb2 as ekphra_dot_v1_dot_caption_
 from ekphra_services.v1 import result_pb2 as ekphra_dot_v1_dot_result__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x65kphra/v1/stage_services.proto\x12\tekphra.v1\x1a\x1f\x65kphra/v1/caption_service.proto\x1a\x16\x65kphra/v1/result.proto\"*\n\x08\x46\x65\x61tures\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12\x0e\n\x06scales\x18\x02 \x03(\x02\"\xc4\x02\n\x05Scene\x12\n\n\x02id\x18\x01 \x01(\t\x12\x30\n\x08metadata\x18\x02 \x03(\x0b\x32\x1e.ekphra.v1.Scene.MetadataEntry\x12%\n\x08\x64\x65\x63oding\x18\x03 \x01(\x0b\x32\x13.ekphra.v1.Decoding\x12\r\n\x05model\x18\x04 \x01(\t\x12%\n\x08\x66\x65\x61tures\x18\x05 \x01(\x0b\x32\x13.ekphra.v1.Features\x12\"\n\x07objects\x18\x06 \x03(\x0b\x32\x11.ekphra.v1.Object\x12(\n\nattributes\x18\x07 \x03(\x0b\x32\x14.ekphra.v1.Attribute\x12\x0f\n\x07picture\x18\x08 \x01(\x0c\x12\x10\n\x08on_white\x18\t \x01(\x08\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Y\n\x07Outcome\x12!\n\x05scene\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.SceneH\x00\x12#\n\x06result\x18\x02 \x01(\x0b\x32\x11.ekphra.v1.ResultH\x00\x42\x06\n\x04kind\"T\n\x07Handoff\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x14\n\x0coutput_topic\x18\x03 \x01(\t\"9\n\rEncodeRequest\x12(\n\x05input\x18\x01 \x01(\x0b\x32\x19.ekphra.v1.CaptionRequest\"5\n\x0e\x45ncodeResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\"0\n\rDetectRequest\x12\x1f\n\x05input\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.Scene\"5\n\x0e\x44\x65tectResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\"1\n\x0ePredictRequest\x12\x1f\n\x05input\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.Scene\"6\n\x0fPredictResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\"0\n\rDecodeRequest\x12\x1f\n\x05input\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.Scene\"5\n\x0e\x44\x65\x63odeResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome2O\n\x0e\x45ncoderService\x12=\n\x06\x45ncode\x12\x18.ekphra.v1.EncodeRequest\x1a\x19.ekphra.v1.EncodeResponse2P\n\x0f\x44\x65tectorService\x12=\n\x06\x44\x65tect\x12\x18.ekphra.v1.DetectRequest\x1a\x19.ekphra.v1.DetectResponse2T\n\x10\x41ttributeService\x12@\n\x07Predict\x12\x19.ekphra.v1.PredictRequest\x1a\x1a.ekphra.v1.PredictResponse2O\n\x0e\x44\x65\x63oderService\x12=\n\x06\x44\x65\x63ode\x12\x18.ekphra.v1.DecodeRequest\x1a\x19.ekphra.v1.DecodeResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x65kphra/v1/stage_services.proto\x12\tekphra.v1\x1a\x1f\x65kphra/v1/caption_service.proto\x1a\x16\x65kphra/v1/result.proto\"*\n\x08\x46\x65\x61tures\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12\x0e\n\x06scales\x18\x02 \x03(\x02\"\xc4\x02\n\x05Scene\x12\n\n\x02id\x18\x01 \x01(\t\x12\x30\n\x08metadata\x18\x02 \x03(\x0b\x32\x1e.ekphra.v1.Scene.MetadataEntry\x12%\n\x08\x64\x65\x63oding\x18\x03 \x01(\x0b\x32\x13.ekphra.v1.Decoding\x12\r\n\x05model\x18\x04 \x01(\t\x12%\n\x08\x66\x65\x61tures\x18\x05 \x01(\x0b\x32\x13.ekphra.v1.Features\x12\"\n\x07objects\x18\x06 \x03(\x0b\x32\x11.ekphra.v1.Object\x12(\n\nattributes\x18\x07 \x03(\x0b\x32\x14.ekphra.v1.Attribute\x12\x0f\n\x07picture\x18\x08 \x01(\x0c\x12\x10\n\x08on_white\x18\t \x01(\x08\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Y\n\x07Outcome\x12!\n\x05scene\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.SceneH\x00\x12#\n\x06result\x18\x02 \x01(\x0b\x32\x11.ekphra.v1.ResultH\x00\x42\x06\n\x04kind\"e\n\x07Handoff\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x14\n\x0coutput_topic\x18\x03 \x01(\t\x12\x0f\n\x07picture\x18\x04 \x01(\x0c\"9\n\rEncodeRequest\x12(\n\x05input\x18\x01 \x01(\x0b\x32\x19.ekphra.v1.CaptionRequest\"5\n\x0e\x45ncodeResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\"0\n\rDetectRequest\x12\x1f\n\x05input\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.Scene\"5\n\x0e\x44\x65tectResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\"1\n\x0ePredictRequest\x12\x1f\n\x05input\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.Scene\"6\n\x0fPredictResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\"0\n\rDecodeRequest\x12\x1f\n\x05input\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.Scene\"5\n\x0e\x44\x65\x63odeResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome2O\n\x0e\x45ncoderService\x12=\n\x06\x45ncode\x12\x18.ekphra.v1.EncodeRequest\x1a\x19.ekphra.v1.EncodeResponse2P\n\x0f\x44\x65tectorService\x12=\n\x06\x44\x65tect\x12\x18.ekphra.v1.DetectRequest\x1a\x19.ekphra.v1.DetectResponse2T\n\x10\x41ttributeService\x12@\n\x07Predict\x12\x19.ekphra.v1.PredictRequest\x1a\x1a.ekphra.v1.PredictResponse2O\n\x0e\x44\x65\x63oderService\x12=\n\x06\x44\x65\x63ode\x12\x18.ekphra.v1.DecodeRequest\x1a\x19.ekphra.v1.DecodeResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,29 +44,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OUTCOME']._serialized_start=473
   _globals['_OUTCOME']._serialized_end=562
   _globals['_HANDOFF']._serialized_start=564
-  _globals['_HANDOFF']._serialized_end=648
-  _globals['_ENCODEREQUEST']._serialized_start=650
-  _globals['_ENCODEREQUEST']._serialized_end=707
-  _globals['_ENCODERESPONSE']._serialized_start=709
-  _globals['_ENCODERESPONSE']._serialized_end=762
-  _globals['_DETECTREQUEST']._serialized_start=764
-  _globals['_DETECTREQUEST']._serialized_end=812
-  _globals['_DETECTRESPONSE']._serialized_start=814
-  _globals['_DETECTRESPONSE']._serialized_end=867
-  _globals['_PREDICTREQUEST']._serialized_start=869
-  _globals['_PREDICTREQUEST']._serialized_end=918
-  _globals['_PREDICTRESPONSE']._serialized_start=920
-  _globals['_PREDICTRESPONSE']._serialized_end=974
-  _globals['_DECODEREQUEST']._serialized_start=976
-  _globals['_DECODEREQUEST']._serialized_end=1024
-  _globals['_DECODERESPONSE']._serialized_start=1026
-  _globals['_DECODERESPONSE']._serialized_end=1079
-  _globals['_ENCODERSERVICE']._serialized_start=1081
-  _globals['_ENCODERSERVICE']._serialized_end=1160
-  _globals['_DETECTORSERVICE']._serialized_start=1162
-  _globals['_DETECTORSERVICE']._serialized_end=1242
-  _globals['_ATTRIBUTESERVICE']._serialized_start=1244
-  _globals['_ATTRIBUTESERVICE']._serialized_end=1328
-  _globals['_DECODERSERVICE']._serialized_start=1330
-  _globals['_DECODERSERVICE']._serialized_end=1409
+  _globals['_HANDOFF']._serialized_end=665
+  _globals['_ENCODEREQUEST']._serialized_start=667
+  _globals['_ENCODEREQUEST']._serialized_end=724
+  _globals['_ENCODERESPONSE']._serialized_start=726
+  _globals['_ENCODERESPONSE']._serialized_end=779
+  _globals['_DETECTREQUEST']._serialized_start=781
+  _globals['_DETECTREQUEST']._serialized_end=829
+  _globals['_DETECTRESPONSE']._serialized_start=831
+  _globals['_DETECTRESPONSE']._serialized_end=884
+  _globals['_PREDICTREQUEST']._serialized_start=886
+  _globals['_PREDICTREQUEST']._serialized_end=935
+  _globals['_PREDICTRESPONSE']._serialized_start=937
+  _globals['_PREDICTRESPONSE']._serialized_end=991
+  _globals['_DECODEREQUEST']._serialized_start=993
+  _globals['_DECODEREQUEST']._serialized_end=1041
+  _globals['_DECODERESPONSE']._serialized_start=1043
+  _globals['_DECODERESPONSE']._serialized_end=1096
+  _globals['_ENCODERSERVICE']._serialized_start=1098
+  _globals['_ENCODERSERVICE']._serialized_end=1177
+  _globals['_DETECTORSERVICE']._serialized_start=1179
+  _globals['_DETECTORSERVICE']._serialized_end=1259
+  _globals['_ATTRIBUTESERVICE']._serialized_start=1261
+  _globals['_ATTRIBUTESERVICE']._serialized_end=1345
+  _globals['_DECODERSERVICE']._serialized_start=1347
+  _globals['_DECODERSERVICE']._serialized_end=1426
 # @@protoc_insertion_point(module_scope)

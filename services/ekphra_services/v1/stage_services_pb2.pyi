@@ -54,14 +54,16 @@ class Outcome(_message.Message):
     def __init__(self, scene: _Optional[_Union[Scene, _Mapping]] = ..., result: _Optional[_Union[_result_pb2.Result, _Mapping]] = ...) -> None: ...
 
 class Handoff(_message.Message):
-    __slots__ = ("outcome", "origin", "output_topic")
+    __slots__ = ("outcome", "origin", "output_topic", "picture")
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_TOPIC_FIELD_NUMBER: _ClassVar[int]
+    PICTURE_FIELD_NUMBER: _ClassVar[int]
     outcome: Outcome
     origin: str
     output_topic: str
-    def __init__(self, outcome: _Optional[_Union[Outcome, _Mapping]] = ..., origin: _Optional[str] = ..., output_topic: _Optional[str] = ...) -> None: ...
+    picture: bytes
+    def __init__(self, outcome: _Optional[_Union[Outcome, _Mapping]] = ..., origin: _Optional[str] = ..., output_topic: _Optional[str] = ..., picture: _Optional[bytes] = ...) -> None: ...
 
 class EncodeRequest(_message.Message):
     __slots__ = ("input",)

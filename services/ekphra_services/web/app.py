@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.datastructures import UploadFile
@@ -18,7 +18,7 @@ from starlette.requests import ClientDisconnect
 
 from ekphra import items
 from ekphra.errors import ErrorCode, ImageError
-from ekphra.images import MAX_BYTES, check_length
+from ekphra.images import MAX_BYTES, check_length, jpeg_url
 from ekphra.layouts import MAX_LAYOUT_BYTES, read_layout
 from ekphra.options import Decoding
 from ekphra.results import Result
@@ -86,6 +86,16 @@ def build_app(engine: Engine, alive: Callable[[], bool], ready: Callable[[], boo
                         break
             return _reply(await engine.describe(read_layout(bytes(body)), ticket, "http"))
 
+    @app.get("/v1/search")
+    async def search(text: str, count: int = 10, thumbnails: bool = False) -> dict[str, list[dict[str, Any]]]:
+        """The stored images that suit a description best: each a result with a `score`."""
+        return {
+            "hits": [
+                hit.to_dict() | ({"thumbnail": jpeg_url(hit.thumbnail)} if thumbnails and hit.thumbnail else {})
+                for hit in await engine.search(text, count)
+            ]
+        }
+
     @app.get("/v1/labels")
     async def labels() -> list[str]:
         """What a layout's objects may be."""
@@ -107,7 +117,8 @@ def build_app(engine: Engine, alive: Callable[[], bool], ready: Callable[[], boo
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
-        return FileResponse(PAGE / "index.html", headers=POLICY)
+        text = (PAGE / "index.html").read_text("utf-8")
+        return HTMLResponse(text.replace('"search" hidden', '"search"') if engine.store else text, headers=POLICY)
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
@@ -123,6 +134,7 @@ def build_app(engine: Engine, alive: Callable[[], bool], ready: Callable[[], boo
         """503 if calls should go elsewhere."""
         return PlainTextResponse("ok") if ready() else PlainTextResponse("not ready", 503)
 
+    del app.openapi()["components"]["schemas"]["Result"]["properties"]["pooled"]  # no part of the JSON form
     return app
 
 

@@ -37,8 +37,9 @@ class Heads(nn.Module):
             self.decoder = Decoder(config.decoder, config.encoder, vocabulary)
         if config.judge:
             self.judge = Judge(config.judge, config.encoder, len(vocabulary.phrases))
-        if config.names:  # the text tower's vectors: the names', then the kinds'
-            self.register_buffer("texts", torch.zeros(len(vocabulary.names + vocabulary.kinds), config.encoder.width))
+        if config.names:  # the text tower's vectors: the names', the kinds' and the styles'
+            count = len(vocabulary.names + vocabulary.kinds + vocabulary.styles)
+            self.register_buffer("texts", torch.zeros(count, config.encoder.width))
 
     @classmethod
     def from_model(cls, model: Model) -> "Heads":

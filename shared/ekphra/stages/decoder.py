@@ -111,7 +111,7 @@ class DecoderStage(Stage[Scene, Result]):
                 continue
             expected = self._phrases.score(words, foreseen[0])
             signs = judging.signs(expected, likelihood, sight.match)
-            confidence = sight.belief * judging.chance(judge.calibration, signs)
+            confidence = sight.belief * judging.logistic(np.dot(judge.calibration, signs))
             drafts.append(Draft(text, expected + judge.likelihood * score, confidence, signs))
         return sorted(drafts, key=lambda draft: -draft.merit)
 
@@ -121,5 +121,5 @@ class DecoderStage(Stage[Scene, Result]):
             captions.setdefault(wording.sentence(draft.text, options), round(draft.confidence, DIGITS))
         candidates = [Candidate(*one) for one in captions.items()][: options.n_best]
         flags = [LOW_CONFIDENCE] if candidates[0].confidence < self.model.config.decoder.low_confidence else []
-        result = item.answer(self.model.id, candidates, *flags)
-        return replace(result, objects=item.objects, attributes=wording.reworded(item.attributes, options))
+        result, attributes = item.answer(self.model.id, candidates, *flags), wording.reworded(item.attributes, options)
+        return replace(result, objects=item.objects, attributes=attributes, pooled=item.features.pack())

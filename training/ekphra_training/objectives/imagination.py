@@ -56,7 +56,7 @@ class ImaginationObjective(Objective):
         """
         torch.manual_seed(0)
         guesses = self._guess(self._inputs)
-        missed, directions, imagined = self._targets - guesses, functional.normalize(guesses), []
+        missed, directions, imagined = self._targets - guesses, functional.normalize(guesses), list[Features]()
         for start in range(0, len(records), 1024):
             own = self._guess(self._describe(records[start : start + 1024]))
             nearest = (own @ directions.T).topk(min(NEIGHBOURS, len(directions))).indices

@@ -1,0 +1,1 @@
+"""Finding captioned images by a description."""
