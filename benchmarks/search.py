@@ -2,7 +2,10 @@
 
 import tempfile
 import time
+from functools import partial
+from itertools import repeat
 from pathlib import Path
+from timeit import timeit
 
 import click
 import numpy as np
@@ -17,7 +20,7 @@ from ekphra_training.corpus import Corpus, extract
 from ekphra_training.selection import most_useful_first
 from ekphra_training.text_cache import text_vectors
 
-ENCODER, QUERIES, CHUNK = EncoderConfig(), 200, 50_000
+ENCODER, QUERIES, CHUNK = EncoderConfig(), 100, 50_000
 
 
 def entry(name: int, pooled: Features) -> Entry:
@@ -25,16 +28,14 @@ def entry(name: int, pooled: Features) -> Entry:
 
 
 def recall(corpus: Corpus, embedding: str | None, folder: Path) -> None:
-    """Each reference caption searches for its own image."""
-    owners, texts = zip(*((n, text) for n, one in enumerate(corpus.examples) for text in one.captions[:5]), strict=True)
+    """Two of each image's captions search for it."""
+    owners, texts = zip(*((n, text) for n, one in enumerate(corpus.examples) for text in one.captions[:2]), strict=True)
     with open_writer(folder, ENCODER, embedding, "cpu") as writer:
         writer.write(entry(index, corpus.features(index)) for index in range(len(corpus)))
-        stored = writer.store.table.to_arrow().to_pydict()
-        queries = (
-            map(writer.store.space.text, texts) if embedding else text_vectors(texts, ENCODER, select_runtime("cpu"))
-        )
-        scores = np.stack(list(queries)) @ np.array(stored["vector"], np.float32).T
-    ranks = (np.array(stored["id"], int)[np.argsort(-scores)] == np.array(owners)[:, None]).argmax(axis=1)
+        store, runtime = writer.store, select_runtime("cpu")
+        queries = map(store.space.text, texts) if embedding else text_vectors(texts, ENCODER, runtime).numpy()
+        found = ([hit.result.id for hit in store.nearest(*query)] for query in zip(queries, repeat(10), texts))
+        ranks = np.array([[*ids, str(owner)].index(str(owner)) for ids, owner in zip(found, owners, strict=True)])
     print(embedding or "text tower", *(f"R@{most} {100 * np.mean(ranks < most):.1f}" for most in (1, 5, 10)))
 
 
@@ -53,15 +54,17 @@ def lookup(seen: Corpus, texts: list[str], count: int, folder: Path) -> None:
             writer.write(entry(first + n, Features(rounded.values[n:], rounded.scales[n:])) for n in range(CHUNK))
         writer.tidy()
         store, best = writer.store, np.argpartition(-np.hstack(exact), 10)[:, :10]
-        print(f"{len(store)} vectors written and indexed in {time.perf_counter() - start:.0f} s")
-    for name, find, inputs in (("a lookup", store.nearest, queries), ("with its text", store.search, texts)):
-        times, found = [], []
-        for query, wanted in zip(inputs, best, strict=True):
-            start, hits = time.perf_counter(), find(query, 10)
-            times.append(1000 * (time.perf_counter() - start))
-            found += list(np.isin(wanted, [int(hit.result.id) for hit in hits]))
-        median, slow = np.percentile(times, [50, 95])
-        print(f"{name}: median {median:.0f} ms, p95 {slow:.0f} ms; {np.mean(found):.1%} of the exact ten")
+        print(f"{store.count()} vectors written and indexed in {time.perf_counter() - start:.0f} s")
+    found = [[int(hit.result.id) for hit in store.nearest(query, 10)] for query in queries]
+    print(f"the index finds {np.mean(list(map(np.isin, best, found))):.1%} of the exact ten")
+    store.search("load the text tower")
+    calls = {
+        "a lookup": lambda n: store.nearest(queries[n], 10, texts[n]),
+        "with its text": lambda n: store.search(texts[n]),
+    }
+    for name, call in calls.items():
+        median, slow = 1000 * np.percentile([timeit(partial(call, n), number=1) for n in range(len(texts))], [50, 95])
+        print(f"{name}: median {median:.0f} ms, p95 {slow:.0f} ms")
 
 
 @click.command()

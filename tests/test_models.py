@@ -77,7 +77,7 @@ def test_a_folder_of_the_first_format_keeps_its_bytes_and_captions(tmp_path):
     heads.to_model().save(tmp_path)
     assert (tmp_path / "config.json").read_text() == json.dumps(first, indent=2) + "\n"
     assert json.loads((tmp_path / "vocabulary.json").read_text()) == words
-    assert len(heads.state_dict()) == 79
+    assert len(heads.state_dict()) == 82
     assert set(split_words(Captioner(tmp_path, device="cpu-fp32").caption(CAT).caption)) <= {"cat", "dog"}
 
 

@@ -51,6 +51,7 @@ def indexed(tmp_path_factory, captioner):
         "5 captioned, 1 failed"
         in run("index", "photos", "--store", "store", "--device", "cpu", status=1, cwd=folder).stderr
     )
+    Store(folder / "store", "cpu").search("the first search downloads and exports")
     return folder
 
 
@@ -113,7 +114,7 @@ def test_the_index_is_built_and_rebuilt_as_the_store_grows(tmp_path, monkeypatch
         for count, name in ((400, "vectors_300"), (1300, "vectors_1200")):
             own.write(entries(vectors[:count])), own.tidy()
             assert {index.name for index in own.store.table.list_indices()} == {"ids", name}
-            assert (len(own.store), own.store.nearest(vectors[count - 1], 3)[0].result.id) == (count, str(count - 1))
+            assert (own.store.count(), own.store.nearest(vectors[count - 1], 3)[0].result.id) == (count, str(count - 1))
 
 
 def test_a_store_is_refused_to_a_second_writer_another_encoder_or_an_older_release(tmp_path):

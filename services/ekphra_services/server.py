@@ -160,7 +160,7 @@ def _open_store(config: ServeConfig, model: Model) -> tuple["Store | None", Back
         with contextlib.suppress(Busy), writing():  # so that a store that can't be used stops the start
             pass
     store = Store(config.store, config.device)
-    log.info("Searching %d images with the %s", len(store), store.space.name)
+    log.info("Searching %d images with the %s", store.count(), store.space.name)
     return store, Indexer(config.route, writing) if config.route else None
 
 

@@ -98,7 +98,7 @@ class JudgeConfig:
 
     width: int = 768
     rank: int = 192
-    likelihood: float = 0.1  # what the decoder's log probability counts for in that choice
+    likelihood: float = 0.15  # what the decoder's log probability counts for in that choice
     calibration: tuple[float, ...] = (0.0, 0.0, 0.0, 0.0)  # weights of `judging.signs`, which give the log odds
 
 

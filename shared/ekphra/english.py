@@ -1,10 +1,15 @@
 """The little grammar that captions need."""
 
 import re
+from collections.abc import Container
 
 WORD = re.compile(r"[^\W_]+(?:[-'][^\W_]+)*")
 IRREGULAR = {"person": "people", "child": "children", "mouse": "mice", "goose": "geese", "foot": "feet"}
 VOWEL_SOUND = re.compile("[aeio]|u(?!ni|s[be]|r[ia]|ku|te)|hour|x-", re.IGNORECASE)
+LINK = re.compile(
+    r"( (is|are))?( (standing|sitting|laying|lying|filled|covered))?"
+    r" ((in|on|at) (front|top|the \w+) of|next to|in|on|at|with|and|near|holding|wearing) "
+)
 
 _NEUTRAL = {
     "person": "man woman guy lady gentleman male female dude gal",
@@ -72,6 +77,13 @@ def with_article(noun: str) -> str:
 def agreeing(text: str) -> str:
     """With "a" and "an" as the words after them want."""
     return re.sub(r"(?<!\S)an? (\S+)", lambda match: with_article(match[1]), text)
+
+
+def without_ending(text: str, nouns: Container[str]) -> str:
+    """Drop the last phrases while they end in one of these nouns: "a man standing in a field" leaves "a man"."""
+    while text.rpartition(" ")[2] in nouns and (links := list(LINK.finditer(text))):
+        text = text[: links[-1].start()]
+    return text
 
 
 def plural(noun: str) -> str:

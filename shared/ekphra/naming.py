@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import safetensors.numpy
@@ -25,6 +25,7 @@ NAME_LEAD = 0.025  # of a name over all that the decoder says by itself
 FAVOUR = 0.015  # added to the caller's words, which need no lead
 KIND_FAVOUR = 0.015  # added to the kinds of picture; 1 COCO photo in 500 comes so close to one
 STYLE_LEAD = 0.025  # of "a painting of X" over "a photo of X"; likewise
+UNSEEN = -0.015  # a noun that matches less is very likely absent
 SYNONYMS = 0.9  # between two texts
 BANNED = -1.0
 REMEMBERED_WORDS = 4096
@@ -44,6 +45,7 @@ class Sight:
     vector: Floats | None = None  # the name's
     belief: float = 1.0  # that it is of the right kind of picture, or for a whole caption, right
     match: float = 0.0  # of the best name
+    unseen: frozenset[str] = frozenset()  # the decoder's commonest nouns that don't suit the image at all
 
 
 class Namer:
@@ -58,8 +60,13 @@ class Namer:
 
     def __call__(self, scene: Scene) -> Sight:
         options, image, known = scene.decoding, scene.features.direction(), self._known
-        scores = np.append(_cosines(self._names, image), [self._vector(word) @ image + FAVOUR for word in options.words])
+        scores = np.append(
+            _cosines(self._names, image), [self._vector(word) @ image + FAVOUR for word in options.words]
+        )
         rival = scores[: known.familiar].max(initial=0)
+        unseen = frozenset(
+            known.names[row] for row in np.flatnonzero(scores[: known.familiar] < UNSEEN) if self._unasked
+        )
         if not self._unasked:
             scores[: len(known.names)] = BANNED
         name, best, match = _best(scores, known.names + options.words, options)
@@ -74,9 +81,8 @@ class Namer:
             odds = np.exp(SCALE * (scores - match))
             others = odds[: len(known.names)][_cosines(self._names, vector) < SYNONYMS].sum()
             return Sight(plain, belief=belief * logistic(SCALE * (match - LEAST + FAVOUR)) / (1 + float(others)))
-        if match < max(LEAST, rival + NAME_LEAD * listed):
-            return Sight(opening=said, belief=belief, match=match)
-        return Sight(opening=said, name=name, vector=vector, belief=belief, match=match)
+        sight = Sight(opening=said, belief=belief, match=match, unseen=unseen)
+        return sight if match < max(LEAST, rival + NAME_LEAD * listed) else replace(sight, name=name, vector=vector)
 
     def _kind(self, image: Floats, match: float, options: Decoding) -> tuple[str, float]:
         """What is said of such a picture, which for a photo is nothing; and the belief that it is one."""

@@ -3,8 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
-from torch.nn import functional
 
 from ekphra.english import split_words
 from ekphra.networks.heads import Heads
@@ -30,18 +28,20 @@ def calibrate(heads: Heads, dev: Corpus, runtime: Runtime) -> None:
     references = [list(map(split_words, example.captions)) for example in dev.examples]
     cider = Cider(references)
     judged = [(draft, known) for draft, known in zip(drafts, references, strict=True) if draft.signs]
-    signs = torch.tensor([draft.signs for draft, _ in judged])
-    good = torch.tensor([cider.score([split_words(draft.text)], known)[0] >= HUMAN_CIDER for draft, known in judged])
-
-    def loss(weights: torch.Tensor) -> torch.Tensor:
-        wrong = functional.binary_cross_entropy_with_logits(signs @ weights, good.float(), reduction="sum")
-        return wrong + 0.005 * weights.square().sum()
-
-    weights = torch.zeros(signs.shape[1])
-    for _ in range(12):  # Newton's method
-        weights -= torch.linalg.solve(torch.func.hessian(loss)(weights), torch.func.grad(loss)(weights))
+    good = [cider.score([split_words(draft.text)], known)[0] >= HUMAN_CIDER for draft, known in judged]
+    weights = _logistic_regression(np.array([draft.signs for draft, _ in judged]), np.array(good))
     judge = replace(heads.config.judge, calibration=tuple(round(weight, 3) for weight in weights.tolist()))
     heads.config = replace(heads.config, judge=judge, decoder=replace(heads.config.decoder, low_confidence=DOUBTFUL))
+
+
+def _logistic_regression(inputs: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """By Newton's method, with just enough decay to keep it finite."""
+    weights, decay = np.zeros(inputs.shape[1]), 0.01 * np.eye(inputs.shape[1])
+    for _ in range(12):
+        chances = 0.5 + 0.5 * np.tanh(inputs @ weights / 2)
+        curvature = (inputs.T * chances * (1 - chances)) @ inputs + decay
+        weights -= np.linalg.solve(curvature, inputs.T @ (chances - outcomes) + decay @ weights)
+    return weights
 
 
 def score_confidence(confidences: np.ndarray, ciders: np.ndarray) -> dict[str, float]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ekphra.config import LstmConfig
+from ekphra.config import DecoderConfig
 from ekphra.features import Features
 from ekphra.files import replacing
 from ekphra.items import Scene
@@ -32,10 +32,11 @@ class Evidence:
 
     def __init__(self, corpus: Corpus, imageless: Sequence[Example], model: Model, device: torch.device) -> None:
         self._corpus, self._model, self._device = corpus, model, device
-        self._reduce = Features.pooled if isinstance(model.config.decoder, LstmConfig) else Features.coarse
+        decoder = model.config.decoder
+        self._reduce = Features.coarse if isinstance(decoder, DecoderConfig) and decoder.grid else Features.pooled
         self.examples = [*corpus.examples, *imageless]
         self.has_image = np.arange(len(self.examples)) < len(corpus)
-        self.imagined = self.has_image & (np.arange(len(self.examples)) >= corpus.seen)
+        self.imagines = bool(corpus.imagined)
         self.weights = np.pad(corpus.weights, (0, len(imageless)), constant_values=WITHOUT_IMAGE)
         self._average = Features.round(np.mean([self._reduce(one).tokens() for one in corpus.spread()], axis=0))
 
@@ -60,9 +61,8 @@ class Evidence:
                 torch.save([torch.as_tensor(np.stack(column)) for column in zip(*rows, strict=True)], partial)
         self._columns = torch.load(path, map_location=self._device, weights_only=True)
 
-    def scene(self, indices: Sequence[int], grid: bool = True) -> list[Tensor]:
+    def scene(self, indices: Sequence[int]) -> list[Tensor]:
         """The arguments of a decoder's `remember`, but for a name."""
-        reduce = self._reduce if grid else Features.pooled
-        features = (reduce(self._corpus.features(n)) if self.has_image[n] else self._average for n in indices)
+        features = (self._reduce(self._corpus.features(n)) if self.has_image[n] else self._average for n in indices)
         rows = torch.tensor(indices, device=self._device)
         return [stack_tokens(features, self._device), *(column[rows] for column in self._columns)]

@@ -13,6 +13,7 @@ from ekphra_training.job import Job
 from ekphra_training.objectives.embedding import EmbeddingObjective, group_classes
 from ekphra_training.phases import Phases
 from ekphra_training.recipes import EmbeddingRecipe
+from ekphra_training.selection import most_useful_first
 
 LEAST_COUNT = 2
 
@@ -21,7 +22,9 @@ def train_embedding(job: Job, recipe: EmbeddingRecipe, phases: Phases) -> Embedd
     config, runtime = recipe.model, phases.runtime
     dev, corpus = (
         extract(job.dev, config.encoder, runtime),
-        extract(job.examples, config.encoder, runtime, job.max_images),
+        extract(
+            most_useful_first(job.examples) if job.max_images else job.examples, config.encoder, runtime, job.max_images
+        ),
     )
     classes = min(len(group_classes(some.examples, job.by_folder)) for some in (corpus, dev))
     if classes < 2:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ekphra.config import DecoderConfig
 from ekphra.english import split_words
 from ekphra.networks.heads import Heads
 from ekphra.vocabulary import END
@@ -14,8 +13,7 @@ from ekphra_training.evidence import Evidence
 from ekphra_training.names import Mentions
 
 NAMED = 0.12  # of the lessons: one of the captions' nouns is given as a vector, and said as NAME
-# Imagined images have no grid, and too good a layout. So real ones sometimes go without each kind of evidence.
-WITHOUT_GRID, WITHOUT_EVIDENCE = 0.5, 0.08
+WITHOUT_EVIDENCE = 0.08  # of the lessons lack the layout, and as many the attributes: imagined ones are too good
 
 
 @dataclass(frozen=True)
@@ -23,27 +21,23 @@ class Lesson:
     index: int
     captions: Sequence[Sequence[str]]
     name: str
-    grid: bool
 
 
 class Lessons:
     def __init__(self, heads: Heads, evidence: Evidence) -> None:
-        self._heads, self._evidence, self._imagines = heads, evidence, bool(evidence.imagined.any())
+        self._heads, self._evidence, self._imagines = heads, evidence, evidence.imagines
         self._rows = {name: row for row, name in enumerate(heads.vocabulary.names)}
         self._mentions = Mentions(self._rows, evidence.examples) if self._rows else None
 
     def draw(self, index: int) -> Lesson:
-        texts, decoder = self._evidence.examples[index].captions, self._heads.config.decoder
-        grid = not isinstance(decoder, DecoderConfig) or decoder.grid
-        if grid and self._imagines:
-            grid = not self._evidence.imagined[index] and bool(torch.rand(()) > WITHOUT_GRID)
+        texts = self._evidence.examples[index].captions
         if self._mentions and torch.rand(()) < NAMED and (drawn := self._mentions.draw(texts)):
-            return Lesson(index, drawn[1], drawn[0], grid)
-        return Lesson(index, list(map(split_words, texts)), "", grid)
+            return Lesson(index, drawn[1], drawn[0])
+        return Lesson(index, list(map(split_words, texts)), "")
 
     def scene(self, lessons: Sequence[Lesson]) -> list[Tensor]:
-        """The arguments of the decoder's `remember`. It has a grid only if all the lessons do."""
-        scene = self._evidence.scene([one.index for one in lessons], all(one.grid for one in lessons))
+        """The arguments of the decoder's `remember`."""
+        scene = self._evidence.scene([one.index for one in lessons])
         if self._imagines and self._heads.decoder.training:
             _, labels, geometry, words, scores = scene
             no_layout, no_words = torch.rand(2, len(lessons), device=labels.device) < WITHOUT_EVIDENCE

@@ -57,7 +57,7 @@ DEFAULT = Recipe(
         format=3,
         detector=DetectorConfig(threshold=0.15, same_object=0.35),
         attributes=SourcesConfig(width=512, sources=("mlp",)),
-        decoder=DecoderConfig(objects=8, summaries=6),
+        decoder=DecoderConfig(objects=8, summaries=6, grid=False),
         judge=JudgeConfig(),
         names=NamesConfig(),
     ),
@@ -66,7 +66,8 @@ DEFAULT = Recipe(
     imagination=Schedule(6, 256, 0.002, 0.1, evaluations=1),
     attributes=Schedule(6, 256, 0.003, 0.2, evaluations=1),
     captions=Schedule(4, 128, 0.0025, 0.2, muon=True, evaluations=2),
-    self_critical=Schedule(0.7, 32, 0.00008, evaluations=4),
+    self_critical=Schedule(0.8, 32, 0.0001, evaluations=4),
+    self_critical_share=0.7,
     least_word_count=8,
 )
 
@@ -153,4 +154,6 @@ _NAMED: list[Recipe | EmbeddingRecipe] = [
     ),
 ]
 
-RECIPES = {"fine-tune": FINE_TUNE, "default-1": DEFAULT_1} | {recipe.model.name: recipe for recipe in _NAMED if recipe.model}
+RECIPES = {"fine-tune": FINE_TUNE, "default-1": DEFAULT_1} | {
+    recipe.model.name: recipe for recipe in _NAMED if recipe.model
+}

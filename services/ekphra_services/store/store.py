@@ -5,14 +5,15 @@ import uuid
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 import lancedb
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from ekphra.config import EncoderConfig
 from ekphra.errors import ErrorCode, ImageError
+from ekphra.features import Features, Floats
 from ekphra.files import replacing
 from ekphra.results import DIGITS, Hit, Result
 from ekphra_services.store.space import JointSpace, TowerSpace
@@ -21,7 +22,8 @@ FORMAT = 1
 MANIFEST, EMBEDDING, TABLE = "store.json", "embedding", "images"
 MAX_TEXT, MAX_HITS = 1000, 100
 PROBES = 48  # of the index's partitions
-REFINED = 200  # of its best guesses, scored exactly
+SHORTLIST = 25
+REFINED = 6  # times as many of the index's best guesses are scored exactly
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Store:
             raise ValueError(f"{encoder.name} has no text tower: give --embedding a joint embedding for it")
         width = joint.embedder.model.config.size if joint else encoder.width
         columns = {"id": pa.string(), "stamp": pa.int64(), "result": pa.string(), "thumbnail": pa.binary()}
-        schema = pa.schema(columns | {"vector": pa.list_(pa.float16(), width)})
+        schema = pa.schema(columns | {"pooled": pa.binary(), "vector": pa.list_(pa.float16(), width)})
         lancedb.connect(folder.resolve()).create_table(TABLE, schema=schema, exist_ok=True)
         if joint:
             joint.embedder.model.save(folder / EMBEDDING)
@@ -75,7 +77,7 @@ class Store:
                 )
             return self._space
 
-    def __len__(self) -> int:
+    def count(self) -> int:
         return self.table.count_rows()
 
     def search(self, text: str, count: int = 10) -> list[Hit]:
@@ -85,13 +87,19 @@ class Store:
             raise ImageError(ErrorCode.INVALID_REQUEST, message)
         space = self.space
         try:
-            return self.nearest(space.text(text), count)
+            return self.nearest(space.text(text), count, text)
         except ValueError as error:  # a joint embedding may know none of the words
             raise ImageError(ErrorCode.INVALID_REQUEST, str(error)) from error
 
-    def nearest(self, vector: Any, count: int) -> list[Hit]:
-        query = self.table.search(vector).distance_type("dot").nprobes(PROBES).refine_factor(-(-REFINED // count))
-        rows = query.select(["result", "thumbnail", "_distance"]).limit(count).to_list()
+    def nearest(self, vector: Floats, count: int, text: str = "") -> list[Hit]:
+        """With the vector's `text`, the space has a second look at the nearest."""
+        query = self.table.search(vector).distance_type("dot").nprobes(PROBES).refine_factor(REFINED)
+        rows = query.select(["result", "thumbnail", "pooled", "_distance"]).limit(max(count, SHORTLIST)).to_list()
+        scores = np.array([1 - row["_distance"] for row in rows])
+        if text:
+            seen = [number for number, row in enumerate(rows) if row["pooled"]]
+            scores[seen] += self.space.amend(text, [Features.unpack(rows[number]["pooled"]) for number in seen])
         return [
-            Hit(Result.from_json(row["result"]), round(1 - row["_distance"], DIGITS), row["thumbnail"]) for row in rows
+            Hit(Result.from_json(rows[best]["result"]), round(float(scores[best]), DIGITS), rows[best]["thumbnail"])
+            for best in np.argsort(-scores, kind="stable")[:count]
         ]

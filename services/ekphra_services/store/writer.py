@@ -86,6 +86,7 @@ class Writer:
             "stamp": [entry.stamp for entry in latest],
             "result": [entry.result.to_json() for entry in latest],
             "thumbnail": [entry.thumbnail for entry in latest],
+            "pooled": [entry.result.pooled for entry in latest],
             "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1]),
         }
         merge = self._table.merge_insert("id").when_not_matched_insert_all()
@@ -102,7 +103,7 @@ class Writer:
 
     def tidy(self) -> None:
         """Merge small files, drop old versions, and take new rows into the indexes."""
-        self._writes, rows = 0, len(self.store)
+        self._writes, rows = 0, self.store.count()
         if rows >= INDEXED_FROM:
             size = INDEXED_FROM * GROWTH ** int(math.log(rows / INDEXED_FROM, GROWTH))
             names = [index.name for index in self._table.list_indices()]

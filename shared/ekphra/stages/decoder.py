@@ -9,7 +9,7 @@ import numpy as np
 
 from ekphra import judging, wording
 from ekphra.config import DecoderConfig
-from ekphra.english import agreeing
+from ekphra.english import agreeing, plural, split_words, without_ending
 from ekphra.errors import ErrorCode
 from ekphra.features import Floats
 from ekphra.items import Scene
@@ -20,6 +20,8 @@ from ekphra.runtimes import Runtime, padded, run_rows
 from ekphra.search import BeamSearch, Rules, Sampling, Search, run_searches
 from ekphra.stages.base import Stage
 from ekphra.vocabulary import END, NAME, UNKNOWN
+
+NAME_ALONE = 0.25  # under this confidence, the sentence around a name is more often wrong than the name
 
 
 def scene_arrays(scene: Scene, model: Model, name: Floats | None = None) -> tuple[np.ndarray, ...]:
@@ -91,7 +93,8 @@ class DecoderStage(Stage[Scene, Result]):
     def _search(self, item: Scene, sight: Sight) -> Search:
         options, judge = item.decoding, self.model.config.judge
         opening = [*options.opening, *sight.opening.split()]
-        rules = self._rules.narrowed(opening, wording.banned_phrases(options), naming=bool(sight.name))
+        again = [(form,) for noun in split_words(sight.name)[-1:] for form in (noun, plural(noun))]  # the name's noun
+        rules = self._rules.narrowed(opening, [*wording.banned_phrases(options), *again], naming=bool(sight.name))
         if not options.sample:
             return BeamSearch(rules, options.width, options.width if judge else options.n_best)
         # The image joins the seed: otherwise every image would draw the same numbers.
@@ -104,15 +107,18 @@ class DecoderStage(Stage[Scene, Result]):
         judge, drafts = self.model.config.judge, []
         for ids, score in search.ranked():
             words = [self.model.vocabulary.words[index] for index in ids[len(item.decoding.opening) :]]
-            text = agreeing(" ".join(words).replace(NAME, sight.name)) if sight.name else " ".join(words)
-            likelihood = score / (len(words) + 1)
+            text, likelihood = " ".join(words), score / (len(words) + 1)
             if not judge:
-                drafts.append(Draft(text, score, math.exp(likelihood)))
+                drafts.append(Draft(_named(text, sight) if sight.name else text, score, math.exp(likelihood)))
                 continue
             expected = self._phrases.score(words, foreseen[0])
             signs = judging.signs(expected, likelihood, sight.match)
             confidence = sight.belief * judging.logistic(np.dot(judge.calibration, signs))
-            drafts.append(Draft(text, expected + judge.likelihood * score, confidence, signs))
+            if NAME in (kept := without_ending(text, sight.unseen)) or not sight.name:
+                text = kept
+            if sight.name and confidence < NAME_ALONE:
+                text = f"{sight.opening} a {NAME}".lstrip()
+            drafts.append(Draft(_named(text, sight), expected + judge.likelihood * score, confidence, signs))
         return sorted(drafts, key=lambda draft: -draft.merit)
 
     def _answer(self, item: Scene, drafts: list[Draft]) -> Result:
@@ -123,3 +129,7 @@ class DecoderStage(Stage[Scene, Result]):
         flags = [LOW_CONFIDENCE] if candidates[0].confidence < self.model.config.decoder.low_confidence else []
         result, attributes = item.answer(self.model.id, candidates, *flags), wording.reworded(item.attributes, options)
         return replace(result, objects=item.objects, attributes=attributes, pooled=item.features.pack())
+
+
+def _named(text: str, sight: Sight) -> str:
+    return agreeing(text.replace(NAME, sight.name))

@@ -99,7 +99,7 @@ class CaptionObjective(Objective):
         groups = defaultdict(list)  # rows of like length run together, to spare padding
         for lesson in map(self.lessons.draw, indices):
             captions = [[*self.heads.vocabulary.ids(words), END][:longest] for words in lesson.captions]
-            groups[lesson.grid, int(np.searchsorted(lengths, sum(map(len, captions))))].append((lesson, captions))
+            groups[int(np.searchsorted(lengths, sum(map(len, captions))))].append((lesson, captions))
         losses = []
         for group in groups.values():
             members, images = zip(*group, strict=True)
