@@ -12,7 +12,7 @@ import pytest
 import torch
 from PIL import Image, ImageSequence
 
-from conftest import ASTRONAUT, CAT, COFFEE, MOTORCYCLE, encoded, photo
+from conftest import CAT, COFFEE, MOTORCYCLE, encoded, photo
 from ekphra import Captioner, Decoding, ErrorCode, ImageError, ModelError, Request, Result
 from ekphra.english import split_words
 from ekphra.model import BUILT_IN, Model
@@ -115,11 +115,11 @@ def test_n_best_captions_differ_and_start_with_the_caption(captioner):
 
 
 def test_sampling_is_fixed_by_its_seed(captioner):
-    scene, decoder = scene_of(captioner, ASTRONAUT), captioner.stages[-1]
+    scene, decoder = scene_of(captioner, COFFEE), captioner.stages[-1]
     draws = [replace(scene, decoding=Decoding(sample=True, temperature=1.3, seed=seed)) for seed in range(6)]
     captions = [result.caption for result in decoder(draws)]
     assert len(set(captions)) > 2
-    assert captions[4] == captioner.caption(ASTRONAUT, sample=True, temperature=1.3, seed=4).caption
+    assert captions[4] == captioner.caption(COFFEE, sample=True, temperature=1.3, seed=4).caption
 
 
 @pytest.mark.parametrize("options", [{"beam": 0}, {"n_best": 1000}, {"sample": True, "temperature": 0}, {"seed": 1}])

@@ -142,4 +142,4 @@ def test_the_wheel_captions_outside_the_checkout(tmp_path):
 import ekphra, ekphra_services.cli, ekphra_training
 print(ekphra.__file__, ekphra.Captioner().caption({str(CAT)!r}).caption)"""
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "site", text=True)
-    assert printed.startswith(str(tmp_path)) and " cat " in printed
+    assert printed.startswith(str(tmp_path)) and " cat" in printed

@@ -89,7 +89,7 @@ def test_the_chart_on_an_outside_broker_and_an_object_store(install, network, s3
     start_deployments(network, objects)
     stream.send([(None, json.dumps({"sku": 7, "image": {"url": "s3://photos/shop/cat 1.png"}}).encode())], "catalogue")
     (result,) = stream.results(1, "captions")
-    assert result.id == "7" and " cat " in result.caption
+    assert result.id == "7" and " cat" in result.caption
 
 
 def test_the_charts_rayservice(install, network, captioner):

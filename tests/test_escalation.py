@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from conftest import CAT, MOTORCYCLE, encoded, photo, run
+from conftest import ASTRONAUT, MOTORCYCLE, encoded, photo, run
 from ekphra import Captioner, ImageError, ModelError
 from ekphra.escalation import plain_caption
 from ekphra.parallel import complete
@@ -24,7 +24,7 @@ from scripts.processes import wait_for
 
 ANSWER = "The image shows a woman's blur. It is hard to make out."
 EASY = encoded(photo(MOTORCYCLE), "JPEG")
-HARD = encoded(photo(CAT).resize((12, 8)).resize((900, 600), Image.Resampling.BICUBIC), "JPEG")
+HARD = encoded(photo(ASTRONAUT).resize((900, 600)), "JPEG")
 
 
 class Endpoint(ThreadingHTTPServer):
@@ -67,7 +67,7 @@ def endpoint():
 def between(captioner):
     """A threshold that parts the two images."""
     hard, easy = (captioner.caption(image).confidence for image in (HARD, EASY))
-    assert hard < easy
+    assert hard + 0.2 < easy
     return (hard + easy) / 2
 
 

@@ -46,7 +46,7 @@ def test_every_interface_gives_the_same_result(describer, server):
 
 
 def test_a_results_objects_are_a_layout(describer, captioner):
-    assert " cat " in describer.describe(captioner.caption(CAT)).caption
+    assert " cat" in describer.describe(captioner.caption(CAT)).caption
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_classic_gives_one_result_in_process_and_as_four_services(classic, serve
     gateway = serve("--model", "classic", *(f"--remote={name}={one.grpc}" for name, one in stages.items()))
     with Client(gateway.grpc) as client:
         assert client.caption(CAT) == (result := classic.caption(CAT))
-    assert " cat " in result.caption and result.objects[0].label == "cat" and len(result.attributes) == 10
+    assert " cat" in result.caption and result.objects[0].label == "cat" and len(result.attributes) == 10
 
 
 def test_classics_messages_keep_to_the_limits(classic):

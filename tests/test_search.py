@@ -43,6 +43,7 @@ def test_captions_never_loop_or_stop_mid_phrase(seed, width, sample):
         triples = list(zip(words, words[1:], words[2:], strict=False))
         assert 1 <= len(words) <= 8
         assert words[-1] not in FUNCTION_WORDS
+        assert len(words) == 8 or words[-2:] not in (["a", "red"], ["a", "big"])
         assert UNKNOWN not in ids
         assert len(set(pairs)) == len(pairs)
         assert len(set(triples)) == len(triples)

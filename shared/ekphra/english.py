@@ -7,7 +7,7 @@ WORD = re.compile(r"[^\W_]+(?:[-'][^\W_]+)*")
 IRREGULAR = {"person": "people", "child": "children", "mouse": "mice", "goose": "geese", "foot": "feet"}
 VOWEL_SOUND = re.compile("[aeio]|u(?!ni|s[be]|r[ia]|ku|te)|hour|x-", re.IGNORECASE)
 LINK = re.compile(
-    r"( (is|are))?( (standing|sitting|laying|lying|filled|covered))?"
+    r"( (is|are))?( (standing|sitting|laying|lying|parked|flying|walking|driving|filled|covered))?"
     r" ((in|on|at) (front|top|the \w+) of|next to|in|on|at|with|and|near|holding|wearing) "
 )
 

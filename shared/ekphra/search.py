@@ -10,7 +10,7 @@ import numpy as np
 
 from ekphra.features import Floats
 from ekphra.runtimes import Graph, Runtime
-from ekphra.vocabulary import END, FUNCTION_WORDS, NAME, UNKNOWN, Vocabulary
+from ekphra.vocabulary import END, FUNCTION_WORDS, MODIFIERS, NAME, UNKNOWN, Vocabulary
 
 Words = tuple[int, ...]
 
@@ -21,7 +21,9 @@ class Rules:
     def __init__(self, vocabulary: Vocabulary, max_words: int) -> None:
         self.max_words, self._vocabulary, self._name = max_words, vocabulary, vocabulary.word_ids.get(NAME, UNKNOWN)
         self._opening, self._naming, self._banned = list[int](), False, dict[Words, list[int]]()
-        self._function = frozenset(vocabulary.word_ids[word] for word in FUNCTION_WORDS & vocabulary.word_ids.keys())
+        self._function = frozenset(vocabulary.ids(FUNCTION_WORDS)) - {UNKNOWN}
+        pairs = (tuple(vocabulary.ids([article, word])) for article in ("a", "an") for word in MODIFIERS)
+        self._unfinished = frozenset(pair for pair in pairs if UNKNOWN not in pair)
 
     def narrowed(self, opening: Sequence[str], banned: Iterable[Sequence[str]], naming: bool) -> "Rules":
         """For a caption that starts with `opening`, has no `banned` phrase, and with `naming`, says NAME once."""
@@ -43,7 +45,7 @@ class Rules:
             return
         owed = self._naming and self._name not in words
         scores[[UNKNOWN] if owed else [UNKNOWN, self._name]] = -np.inf
-        if owed or len(words) == len(self._opening) or words[-1] in self._function:
+        if owed or len(words) == len(self._opening) or words[-1] in self._function or words[-2:] in self._unfinished:
             scores[END] = -np.inf
         if len(words) == self.max_words - 1:
             scores[np.arange(len(scores)) != self._name if owed else list(self._function)] = -np.inf

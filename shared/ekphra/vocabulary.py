@@ -17,6 +17,12 @@ FUNCTION_WORDS = frozenset(
     that which who is are has have very""".split()  # noqa: SIM905
 )
 
+# And so has one that stops on "a" and one of these.
+MODIFIERS = frozenset(
+    """traffic snow dirt grass hair body soccer tennis fire parking living dining cell teddy cloudy sunny snowy grassy
+    wooden large small big little young old white black red blue green yellow brown""".split()  # noqa: SIM905
+)
+
 
 @dataclass(frozen=True)
 class Vocabulary:

@@ -93,7 +93,8 @@ class DecoderStage(Stage[Scene, Result]):
     def _search(self, item: Scene, sight: Sight) -> Search:
         options, judge = item.decoding, self.model.config.judge
         opening = [*options.opening, *sight.opening.split()]
-        again = [(form,) for noun in split_words(sight.name)[-1:] for form in (noun, plural(noun))]  # the name's noun
+        name = split_words(sight.name)  # neither its noun nor its "pair of" may come again
+        again = [[form] for noun in name[-1:] for form in (noun, plural(noun))] + [name[:2]] * (name[1:2] == ["of"])
         rules = self._rules.narrowed(opening, [*wording.banned_phrases(options), *again], naming=bool(sight.name))
         if not options.sample:
             return BeamSearch(rules, options.width, options.width if judge else options.n_best)
