@@ -33,7 +33,7 @@ def measure(paths: list[Path], captioner: Captioner, escalation: Escalation) -> 
 @data_argument
 @click.argument("others", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--vlm", default="HuggingFaceTB/SmolVLM-256M-Instruct")
-@click.option("--images", default=75, help="Of each set.")
+@click.option("--images", default=40, help="Of each set.")
 @click.option("--plot", default="docs/escalation.png")
 def main(data: Path, others: Path, vlm: str, images: int, plot: str) -> None:
     """DATA holds coco, and OTHERS pictures of any kind."""
