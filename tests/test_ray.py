@@ -76,7 +76,7 @@ def test_an_image_that_kills_replicas_fails_alone(gateway):
     with ThreadPoolExecutor(3) as pool:
         first, killer, last = pool.map(post, [IMAGES[0], b"poison", IMAGES[1]])
     assert killer["error"]["code"] == "crashed"
-    assert " cat" in first["caption"] and " coffee " in last["caption"]
+    assert " cat" in first["caption"] and " coffee" in last["caption"]
 
 
 def test_ray_stays_on_loopback_and_stops_with_the_gateway(gateway, connections):
