@@ -120,9 +120,8 @@ def test_sidecars_neither_overwrite_nor_collide(tmp_path):
 
     def texts(overwrite):
         output = Sidecars(overwrite)
-        for image in images:
-            if output.wants(str(image)):
-                output.write(Result(str(image), image.name))
+        for image in reversed([image for image in images * 2 if output.wants(str(image))]):  # as when some escalate
+            output.write(Result(str(image), image.name))
         return {path.name: path.read_text().strip() for path in tmp_path.glob("*.txt")}
 
     assert texts(False) == {"a.jpg.txt": "a.jpg", "a.png.txt": "a.png", "b.txt": "mine", "c.txt": "c.jpg"}

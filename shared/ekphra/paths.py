@@ -1,6 +1,7 @@
 """Finding the images in folders, and naming them."""
 
 import os
+import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -15,7 +16,7 @@ def path_id(path: str | os.PathLike[str]) -> str:
 
 
 def has_image_suffix(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in SUFFIXES  # noqa: PTH122  (a Path for each entry is slow)
+    return os.path.splitext(name)[1].lower() in SUFFIXES
 
 
 def find_images(
@@ -28,21 +29,20 @@ def find_images(
     Anything that can't be listed, a file included, is yielded as it is: reading it then gives the result or error.
     """
     try:
-        with os.scandir(path) as listing:
-            entries = sorted((entry for entry in listing if not entry.name.startswith(".")), key=lambda e: e.name)
+        names = sorted(name for name in os.listdir(path) if not name.startswith("."))
     except (OSError, ValueError):
         yield os.fspath(path)
         return
     if (real := Path(path).resolve()) in _parents:
         return
-    for entry in entries:
+    for name in names:
         try:
-            folder, special = entry.is_dir(), not entry.is_file() and Path(entry).exists()
-        except OSError:  # a link that loops, or leads somewhere forbidden
-            folder = special = False
-        if folder:
-            yield from find_images(entry.path, on_skip, _parents | {real})
-        elif has_image_suffix(entry.name) and not special:
-            yield entry.path
+            mode = os.stat(entry := os.path.join(path, name)).st_mode
+        except OSError:  # a link that is broken, loops, or leads somewhere forbidden
+            mode = stat.S_IFREG
+        if stat.S_ISDIR(mode):
+            yield from find_images(entry, on_skip, _parents | {real})
+        elif stat.S_ISREG(mode) and has_image_suffix(name):
+            yield entry
         else:
-            on_skip(entry.path)
+            on_skip(entry)

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import sqlite3
 import sys
 import warnings
 
@@ -58,6 +59,6 @@ def main() -> None:
     except click.Abort:
         click.echo("Interrupted.", err=True)
         sys.exit(INTERRUPTED)
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, sqlite3.OperationalError) as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(FATAL)

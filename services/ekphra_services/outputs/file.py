@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
@@ -24,8 +25,10 @@ class ResultsFile(Output):
 
     def __init__(self, path: Path, form: Format, overwrite: bool, retry_failed: bool) -> None:
         self._path, self._format, self._overwrite, self._retry_failed = path, form, overwrite, retry_failed
-        self._latest: dict[str, int] = {}  # the number of each earlier record, by key
-        self._errors: set[str] = set()
+        self._earlier = sqlite3.connect("")  # a temporary file, so that memory doesn't grow with the job
+        self._earlier.execute(
+            "CREATE TABLE records (key TEXT PRIMARY KEY, number INTEGER, failed INTEGER) WITHOUT ROWID"
+        )
         self._superseded: set[int] = set()
         self._written_at = 0
 
@@ -46,6 +49,7 @@ class ResultsFile(Output):
 
     def __exit__(self, *exception: object) -> None:
         self._file.close()
+        self._earlier.close()
         if self._superseded:
             with replacing(self._path) as partial, partial.open("wb") as file:
                 shutil.copymode(self._path, partial)
@@ -53,7 +57,7 @@ class ResultsFile(Output):
                 file.writelines(one for number, one in enumerate(self._records()) if number not in self._superseded)
 
     def wants(self, path: str) -> bool:
-        if self._format.key(path_id(path)) not in self._latest or (self._retry_failed and self.failed(path)):
+        if not self._latest(self._format.key(path_id(path))) or (self._retry_failed and self.failed(path)):
             return True
         try:
             return os.stat(path).st_mtime_ns > self._written_at  # noqa: PTH116
@@ -61,7 +65,7 @@ class ResultsFile(Output):
             return False
 
     def failed(self, path: str) -> bool:
-        return self._format.key(path_id(path)) in self._errors
+        return any(failed for _, failed in self._latest(self._format.key(path_id(path))))
 
     def write(self, result: Result) -> Result:
         self._file.write(self._format.encode(result))
@@ -69,9 +73,12 @@ class ResultsFile(Output):
         self._supersede(self._format.key(result.id))
         return result
 
+    def _latest(self, key: str) -> list[tuple[int, int]]:
+        """The number of the key's earlier record and whether it failed, if it has one."""
+        return self._earlier.execute("SELECT number, failed FROM records WHERE key = ?", (key,)).fetchall()
+
     def _supersede(self, key: str) -> None:
-        if key in self._latest:
-            self._superseded.add(self._latest[key])
+        self._superseded.update(number for number, _ in self._latest(key))
 
     def _scan(self) -> int:
         """Note what is done, and return where the last whole record ends."""
@@ -87,8 +94,7 @@ class ResultsFile(Output):
             if record.strip():
                 key, failed = self._format.inspect(record)
                 self._supersede(key)
-                self._latest[key] = number
-                (self._errors.add if failed else self._errors.discard)(key)
+                self._earlier.execute("REPLACE INTO records VALUES (?, ?, ?)", (key, number, failed))
         return end
 
     def _records(self) -> Iterator[bytes]:

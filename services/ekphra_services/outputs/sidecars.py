@@ -1,7 +1,7 @@
 """A `.txt` file beside each image, as image-generation trainers read them."""
 
 import os
-from collections import Counter, deque
+from collections import Counter
 from functools import lru_cache
 from pathlib import Path
 
@@ -17,20 +17,20 @@ from ekphra_services.outputs.formats import captions
 class Sidecars(Output):
     def __init__(self, overwrite: bool) -> None:
         self._overwrite = overwrite
-        self._waiting: deque[Path] = deque()  # results come in the order of their requests
+        self._waiting: dict[str, Path] = {}  # by id, as results may overtake each other
         self._stems = lru_cache(maxsize=64)(_count_stems)
 
     def wants(self, path: str) -> bool:
         image = Path(path)
         alone = has_image_suffix(image.name) and self._stems(image.parent)[image.stem.casefold()] <= 1
         sidecar = image.parent / f"{image.stem if alone else image.name}.txt"  # a.jpg and a.png can't share a.txt
-        if not self._overwrite and os.path.lexists(sidecar):
+        if path_id(path) in self._waiting or (not self._overwrite and os.path.lexists(sidecar)):
             return False
-        self._waiting.append(sidecar)
+        self._waiting[path_id(path)] = sidecar
         return True
 
     def write(self, result: Result) -> Result:
-        sidecar = self._waiting.popleft()
+        sidecar = self._waiting.pop(result.id)
         if result.error or (not self._overwrite and os.path.lexists(sidecar)):
             return result
         try:
