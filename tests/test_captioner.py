@@ -208,5 +208,5 @@ def test_a_damaged_or_unknown_model_is_refused(copy):
     (copy / "weights.safetensors").write_bytes(b"version https://git-lfs")
     with pytest.raises(ModelError, match="not a whole"):
         Model.load(copy)
-    with pytest.raises(ModelError, match=r"built-in model \(classic, default, ds-sje, layout\)"):
+    with pytest.raises(ModelError, match=r"built-in model \(classic, default, ds-sje, fast, layout\)"):
         Model.load("defualt")

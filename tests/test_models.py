@@ -1,19 +1,28 @@
-"""The built-in model classic, and other projects' detectors."""
+"""The built-in models fast and classic, and other projects' detectors."""
 
 import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import msgspec
+import numpy as np
+import onnx
 import pytest
+import torch
+from transformers import SiglipVisionModel
 
-from conftest import CAT, COFFEE, photo, run
+from conftest import CAT, COFFEE, MOTORCYCLE, photo, run
 from ekphra import Captioner, Request
 from ekphra.config import EncoderConfig, read_config
 from ekphra.english import split_words
+from ekphra.images import read_pixels
 from ekphra.model import Model
+from ekphra.networks.encoder import Siglip
 from ekphra.networks.heads import Heads
+from ekphra.runtimes.onnx import _exported
+from ekphra.runtimes.torch import TorchRuntime
 from ekphra.vocabulary import Vocabulary
 from ekphra_services import wire
 from ekphra_services.client import Client
@@ -52,7 +61,47 @@ def classic():
 
 
 def test_released_models_keep_their_fingerprints():
-    assert [Model.load(name).id for name in ("classic", "layout")] == ["classic@538264c4faca", "layout@43f088214b0f"]
+    released = ["default@e72cf4c9462c", "fast@b2a23bc116ca", "classic@538264c4faca", "layout@43f088214b0f"]
+    assert [Model.load(name.partition("@")[0]).id for name in released] == released
+
+
+@pytest.fixture(scope="module")
+def fast():
+    return Captioner("fast", device="cpu")
+
+
+def test_fast_sees_what_is_there_in_process_and_through_a_remote_encoder(fast, serve):
+    encoder = serve("--model", "fast", "--stages", "encoder")
+    with Client(serve("--model", "fast", f"--remote=encoder={encoder.grpc}").grpc) as client:
+        for path, word, label in [(CAT, "cat", "cat"), (COFFEE, "coffee", "cup"), (MOTORCYCLE, *["motorcycle"] * 2)]:
+            assert client.caption(path) == (result := fast.caption(path))
+            assert word in split_words(result.caption) and label in [found.label for found in result.objects]
+
+
+def test_no_product_can_overflow_with_or_without_vnni(captioner, fast):
+    """Without VNNI, two products of a byte and a weight are added in 16 bits. With it, the sums are exact."""
+    sources = [(one.model, "heads") for one in (captioner, fast)]
+    sources += [(one.model.config.backbone, "encoder") for one in (captioner, fast)]
+    for path in (path for source in sources for path in _exported(*source).glob("*.onnx")):
+        graph = onnx.load(path).graph
+        stored = {one.name: one for one in graph.initializer}
+        weights = [
+            onnx.numpy_helper.to_array(stored[one.input[1]]) for one in graph.node if one.op_type == "MatMulInteger"
+        ]
+        assert 2 * 255 * max(int(np.abs(one.astype(np.int16)).max()) for one in weights) < 2**15, path.name
+
+
+def test_half_precision_gives_nearly_the_same_features(fast):
+    pixels, encoder = read_pixels(CAT, 56)[None], replace(fast.model.config.backbone, side=56)  # fp16 is slow on a CPU
+    half, full = (TorchRuntime("cpu", 1, half).encoder(encoder)(pixels)[0] for half in (True, False))
+    assert half.dtype == torch.float32 and not torch.equal(half, full)
+    assert torch.cosine_similarity(half, full, dim=2).min() > 0.999
+
+
+def test_siglips_pooling_is_the_published_one():
+    encoder, grid = Siglip(EncoderConfig()).tower, torch.randn(2, 196, 768)
+    published = SiglipVisionModel.from_pretrained(EncoderConfig.name, revision=EncoderConfig.revision)
+    torch.testing.assert_close(encoder.head(grid), published.head(grid), atol=1e-3, rtol=1e-3)
 
 
 def test_a_folder_of_the_first_format_keeps_its_bytes_and_captions(tmp_path):

@@ -16,8 +16,9 @@ from ekphra.features import Features
 from ekphra.networks.attributes import Neighbours
 from ekphra.networks.embedding import JointEmbedding
 from ekphra.networks.lstm import LayoutEncoder, LstmDecoder
+from ekphra.rules import Brief, Rules
 from ekphra.runtimes.torch import TorchRuntime
-from ekphra.search import BeamSearch, Rules, run_searches
+from ekphra.search import BeamSearch
 from ekphra.vocabulary import END, SPECIAL_WORDS, Vocabulary
 from ekphra_training.analyses import novelty
 from ekphra_training.corpus import Corpus, read_view
@@ -58,13 +59,13 @@ def test_an_lstms_beams_have_the_probabilities_that_training_sees(options):
     for member in decoder.members:
         member.embedding.weight *= 10
         member.bias[END] = -3
-    searches = [BeamSearch(Rules(VOCABULARY, 6), 4, 4) for _ in range(2)]
-    run_searches(searches, runtime.wrap(decoder.step), decoder.start(*inputs), runtime)
-    captions = [[[*words, END] for words, _ in search.finished] for search in searches]
+    search = BeamSearch(Rules(VOCABULARY, 6, runtime).narrowed([Brief()]), 4, [4])
+    found = search.run(runtime.wrap(decoder.step), decoder.start(*inputs))
+    captions = [[[*words, END] for words, _ in some] for some in found]
     logits, targets, _ = score_words(decoder, inputs, captions)
     chances = logits.softmax(-1).gather(1, targets[:, None]).view(len(decoder.members), -1).mean(0)
     totals = [part.log().sum().item() for part in chances.split([len(one) for image in captions for one in image])]
-    assert totals == pytest.approx([score for search in searches for _, score in search.finished], abs=1e-4)
+    assert totals == pytest.approx([score for some in found for _, score in some], abs=1e-4)
 
 
 @pytest.mark.parametrize(

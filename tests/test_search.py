@@ -9,8 +9,11 @@ from hypothesis import strategies as st
 
 from ekphra.config import DecoderConfig, EncoderConfig
 from ekphra.networks.decoder import Decoder
+from ekphra.rules import Brief, Rules
+from ekphra.runtimes import padded
+from ekphra.runtimes.onnx import OnnxRuntime
 from ekphra.runtimes.torch import TorchRuntime
-from ekphra.search import BeamSearch, Rules, Sampling, run_searches
+from ekphra.search import BeamSearch, Sampling
 from ekphra.vocabulary import END, FUNCTION_WORDS, NAME, SPECIAL_WORDS, UNKNOWN, Vocabulary
 from ekphra_training.objectives.captions import pack
 
@@ -18,11 +21,20 @@ VOCABULARY = Vocabulary((*SPECIAL_WORDS, "a", "on", "with", "cat", "dog", "mat",
 WORDS = len(VOCABULARY.words)
 
 
-def drive(search, table):
-    """Run a search on a model whose next word depends only on the last."""
-    while search.live:
-        search.advance(np.stack([table[words[-1] if words else END] for words, _ in search.live]))
-    return search.ranked()
+RUNTIMES = st.sampled_from([OnnxRuntime(), TorchRuntime("cpu", 1)])
+
+
+def search_of(runtime, max_words, width, seeds=None, briefs=(Brief(),), vocabulary=VOCABULARY, wanted=None):
+    rules = Rules(vocabulary, max_words, runtime).narrowed(briefs)
+    if seeds:
+        return Sampling(rules, width, [0.5] * len(seeds), [[seed] for seed in seeds])
+    return BeamSearch(rules, width, [wanted or width] * len(briefs))
+
+
+def drive(search, *tables):
+    """Run a search on a model whose next word depends only on the image and the last word."""
+    tables = search.runtime.place(padded(tables, search.runtime))
+    return search.run(lambda words, *_: (tables[search.rows, words], None), [None])
 
 
 def random_table(seed, sharpness=3):
@@ -31,11 +43,9 @@ def random_table(seed, sharpness=3):
     return torch.tensor(logits).log_softmax(1).float().numpy()
 
 
-@given(st.integers(0, 10**6), st.integers(1, 5), st.booleans())
-def test_captions_never_loop_or_stop_mid_phrase(seed, width, sample):
-    rules = Rules(VOCABULARY, 8)
-    search = Sampling(rules, width, 1.0, np.random.default_rng(seed)) if sample else BeamSearch(rules, width, width)
-    captions = drive(search, random_table(seed))
+@given(RUNTIMES, st.integers(0, 10**6), st.integers(1, 5), st.booleans())
+def test_captions_never_loop_or_stop_mid_phrase(runtime, seed, width, sample):
+    (captions,) = drive(search_of(runtime, 8, width, sample and [seed]), random_table(seed))
     assert len(captions) >= (1 if sample else width)
     for ids, _ in captions:
         words = [VOCABULARY.words[index] for index in ids]
@@ -49,12 +59,13 @@ def test_captions_never_loop_or_stop_mid_phrase(seed, width, sample):
         assert len(set(triples)) == len(triples)
 
 
-@given(st.integers(0, 10**6), st.booleans(), st.lists(st.sampled_from(["a", "on", "cat", "zebra"]), max_size=4))
-def test_a_caption_has_its_opening_and_its_name_and_no_banned_phrase(seed, sample, opening):
+@given(
+    RUNTIMES, st.integers(0, 10**6), st.booleans(), st.lists(st.sampled_from(["a", "on", "cat", "zebra"]), max_size=4)
+)
+def test_a_caption_has_its_opening_and_its_name_and_no_banned_phrase(runtime, seed, sample, opening):
     vocabulary = replace(VOCABULARY, words=(*VOCABULARY.words[:-1], NAME))
-    rules = Rules(vocabulary, 8).narrowed(opening, [["dog"], ["red", "mat"], ["no", "such"]], naming=True)
-    search = Sampling(rules, 3, 1.0, np.random.default_rng(seed)) if sample else BeamSearch(rules, 3, 3)
-    captions = drive(search, random_table(seed))
+    brief = Brief(opening, [["dog"], ["red", "mat"], ["no", "such"]], naming=True)
+    (captions,) = drive(search_of(runtime, 8, 3, sample and [seed], [brief], vocabulary), random_table(seed))
     assert captions
     for ids, _ in captions:
         own = " ".join(vocabulary.words[index] for index in ids[len(opening) :])
@@ -62,29 +73,41 @@ def test_a_caption_has_its_opening_and_its_name_and_no_banned_phrase(seed, sampl
         assert own.count(NAME) == 1 and "dog" not in own and "red mat" not in own
 
 
-@given(st.integers(0, 10**6))
-def test_a_wide_beam_finds_the_likeliest_captions(seed):
-    table, rules = random_table(seed), Rules(VOCABULARY, 2)
+@given(RUNTIMES, st.integers(0, 10**6))
+def test_a_wide_beam_finds_the_likeliest_captions(runtime, seed):
+    table = random_table(seed)
+    every = [(word,) for word in range(5, WORDS)] + list(itertools.permutations(range(2, WORDS), 2))
+    every = [caption for caption in every if VOCABULARY.words[caption[-1]] not in FUNCTION_WORDS]
+    every.sort(key=lambda caption: -table[(END, *caption), (*caption, END)].sum())
+    (found,) = drive(search_of(runtime, 2, 100, wanted=3), table)
+    assert [words for words, _ in found[:3]] == every[:3]
 
-    def score(caption):
-        total = 0
-        for length, word in enumerate([*caption, END]):
-            row = table[caption[length - 1] if length else END].copy()
-            rules.apply(caption[:length], row)
-            total += row[word]
-        return total
 
-    every = [caption for length in (1, 2) for caption in itertools.product(range(2, WORDS), repeat=length)]
-    found = [words for words, _ in drive(BeamSearch(rules, 100, 3), table)[:3]]
-    assert found == sorted(every, key=score, reverse=True)[:3]
+@given(st.lists(st.integers(0, 10**6), min_size=1, max_size=4), st.booleans())
+def test_an_images_captions_do_not_depend_on_its_batch_or_on_how_often_the_search_looks(seeds, sample):
+    briefs = [Brief(["a", "red"][: seed % 3], [["on", "a", "big", "mat"], ["dog"]][: seed % 4]) for seed in seeds]
+    batched = TorchRuntime("cpu", 4)
+    batched.steps_unseen = 7
+    together = drive(search_of(batched, 8, 3, sample and seeds, briefs), *map(random_table, seeds))
+    for seed, brief, captions in zip(seeds, briefs, together, strict=False):
+        search = search_of(TorchRuntime("cpu", 1), 8, 3, sample and [seed], [brief])
+        assert drive(search, random_table(seed)) == [captions]
+
+
+@pytest.mark.parametrize("seeds", [None, [1, 2]])
+def test_a_step_reads_nothing_back_from_the_device(seeds, monkeypatch):
+    runtime = TorchRuntime("meta", 2)  # its tensors have no values, so reading one raises
+    runtime.steps_unseen = 99
+    search = search_of(runtime, 8, 3, seeds, [Brief(["a"], [["red", "mat"]], naming=True), Brief()])
+    monkeypatch.setattr(search, "_ranked", len)
+    assert drive(search, random_table(0)) == 9
 
 
 def test_sampling_follows_the_tempered_distribution():
-    row = np.full(WORDS, -np.inf, np.float32)
-    row[[5, 6]] = np.log([0.75, 0.25])
-    search = Sampling(Rules(VOCABULARY, 5), 4000, 0.5, np.random.default_rng(0))
-    search.advance(np.tile(row, (4000, 1)))
-    assert np.mean([words == (5,) for words, _ in search.live]) == pytest.approx(0.9, abs=0.02)
+    table = np.full((WORDS, WORDS), -50, np.float32)
+    table[END, [5, 6]], table[1:, END] = np.log([0.75, 0.25]), 0
+    found = drive(search_of(TorchRuntime("cpu", 4000), 5, 1, range(4000)), table)
+    assert np.mean([words == (5,) for ((words, _),) in found]) == pytest.approx(0.9, abs=0.02)
 
 
 @pytest.mark.parametrize("sample", [False, True])
@@ -96,13 +119,11 @@ def test_cached_steps_give_the_same_probabilities_as_teacher_forcing(sample):
     decoder.bias[END] = -3
     slots = torch.zeros(2, 3, dtype=torch.long)
     scene = torch.randn(2, 5, 8), slots, torch.rand(2, 3, 5), slots + 5, torch.rand(2, 3)
-    rules, runtime = Rules(VOCABULARY, 8), TorchRuntime("cpu", 2)
-    searches = [Sampling(rules, 4, 1, np.random.default_rng(n)) if sample else BeamSearch(rules, 4, 4) for n in (0, 1)]
-    run_searches(searches, runtime.wrap(decoder.step), decoder.start(*scene), runtime)
+    found = search_of(TorchRuntime("cpu", 2), 8, 4, sample and [0, 1]).run(decoder.step, decoder.start(*scene))
 
-    captions = [[[*words, END] for words, _ in search.finished] for search in searches]
+    captions = [[[*words, END] for words, _ in some] for some in found]
     words, positions, visible, targets = pack(captions, torch.device("cpu"))
     every = decoder.logits(decoder.read(words, positions, visible, decoder.remember(*scene))[0]).log_softmax(-1)
     chosen = every[targets >= 0].gather(1, targets[targets >= 0][:, None])
     totals = [part.sum().item() for part in chosen.split([len(caption) for image in captions for caption in image])]
-    assert totals == pytest.approx([score for search in searches for _, score in search.finished], abs=1e-4)
+    assert totals == pytest.approx([score for some in found for _, score in some], abs=1e-4)

@@ -55,6 +55,13 @@ def indexed(tmp_path_factory, captioner):
     return folder
 
 
+def test_the_second_look_favours_the_image_that_the_words_suit(indexed, captioner):
+    space = Store(indexed / "store", "cpu").space
+    seen = [(one, Features.unpack(one.pooled)) for one in captioner.caption_many([CAT, COFFEE, MOTORCYCLE])]
+    texts = ["a cat", "a cup of zorbly coffee on a table", "a red motorcycle " * 30]
+    assert [space.amend(text, seen).argmax() for text in texts] == [0, 1, 2]
+
+
 def test_a_description_finds_its_image_and_nothing_is_contacted(indexed, captioner):
     arguments = command("search", "something hot to drink", "--store", indexed / "store", "--json", "--device", "cpu")
     trace = [program("strace"), "-f", "-qq", "-e", "connect", "-o", indexed / "trace"]

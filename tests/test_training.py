@@ -9,6 +9,7 @@ import torch
 from conftest import CAT, COFFEE, MOTORCYCLE, run
 from ekphra import Captioner, Request
 from ekphra.model import BUILT_IN, Model
+from ekphra.networks.heads import Heads
 from ekphra.results import Box, Object
 from ekphra.runtimes.onnx import OnnxRuntime
 from ekphra.runtimes.torch import TorchRuntime
@@ -19,7 +20,7 @@ from ekphra_training.imageless import find_imageless, stand_in
 from ekphra_training.job import Job
 from ekphra_training.loop import Schedule
 from ekphra_training.names import Mentions
-from ekphra_training.recipes import DEFAULT, FINE_TUNE, SMOKE
+from ekphra_training.recipes import DEFAULT, FINE_TUNE, SMOKE, StudentRecipe
 from ekphra_training.selection import most_useful_first
 from ekphra_training.text_cache import text_vectors
 from ekphra_training.train import train
@@ -129,14 +130,7 @@ def test_the_default_recipe_learns_from_imagined_images_and_names_things(sample,
     config = replace(DEFAULT.model, detector=small.detector, decoder=replace(small.decoder, summaries=2, grid=False))
     schedules = dict.fromkeys(["detector", "imagination", "attributes", "judge", "captions"], quick)
     recipe = replace(DEFAULT, model=config, self_critical=replace(SMOKE.self_critical, epochs=0.02), **schedules)
-    examples, dev = (
-        read_examples(
-            sample / split,
-            [sample / f"annotations/captions_{split}.json"],
-            sample / f"annotations/instances_{split}.json",
-        )
-        for split in ("train", "dev")
-    )
+    examples, dev = splits(sample)
     job = Job(replace(recipe, least_word_count=3), examples, dev[:20], tmp_path, "cpu", max_images=40)
     with job.claim(), caplog.at_level("INFO"):
         train(job)
@@ -145,6 +139,34 @@ def test_the_default_recipe_learns_from_imagined_images_and_names_things(sample,
     assert model.config.format == 3 and any(model.config.judge.calibration)
     assert "man" in model.vocabulary.names[: model.vocabulary.familiar] and "violin" in model.vocabulary.names
     assert 0 < Captioner(model, device="cpu-fp32").caption(CAT).confidence <= 1
+
+
+def test_a_student_stands_in_for_the_encoder_and_can_be_fine_tuned(sample, tmp_path, monkeypatch):
+    monkeypatch.setattr(phases, "select_runtime", lambda device: Uncompiled())
+    (examples, dev), scores = splits(sample), []
+    recipe = StudentRecipe(
+        features=Schedule(30, 20, 0.002, evaluations=1), detector=Schedule(0.5, 20, 0.0001, evaluations=1)
+    )
+    job = Job(recipe, examples[:40], examples[:20], tmp_path / "student", "cpu")  # it need only learn them by heart
+    with job.claim():
+        model = train(job, lambda metrics: scores.append(metrics.get("dev")))
+    assert next(filter(None, scores)) > 50
+    assert (model.config.format, model.config.side) == (4, 196)
+    taught, own = (Heads.from_model(one).decoder.state_dict() for one in (Model.load(), model))
+    assert all(map(torch.equal, taught.values(), own.values()))
+
+    brief = replace(FINE_TUNE, least_steps=2, captions=Schedule(1, 4, 0.0001, evaluations=1))
+    job = Job(brief, examples[:8], dev[:4], tmp_path / "tuned", "cpu", base="fast")
+    with job.claim():
+        assert " cat" in Captioner(train(job), device="cpu-fp32").caption(CAT).caption
+
+
+def splits(sample):
+    notes = sample / "annotations"
+    return [
+        read_examples(sample / split, [notes / f"captions_{split}.json"], notes / f"instances_{split}.json")
+        for split in ("train", "dev")
+    ]
 
 
 class Uncompiled(OnnxRuntime):

@@ -81,7 +81,7 @@ class Captioner:
         if not isinstance(request.image, Image.Image):
             return request
         try:
-            square = Image.fromarray(read_pixels(request.image, self.model.config.side))
+            square = Image.fromarray(read_pixels(request.image, self.model.config.side))  # it also checks the image
             return replace(request, image=request.image.copy() if self.escalation else square)
         except ImageError as error:
             return request.fail(error.code, error.message)

@@ -10,7 +10,7 @@ import msgspec
 
 from ekphra.fields import later
 
-FORMATS = (1, 2, 3)  # 2 adds the kinds, absent networks, and encoders other than SigLIP; 3 the `later` fields
+FORMATS = (1, 2, 3, 4)  # docs/architecture.md says what each adds
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,17 @@ class EncoderConfig:
 
 
 RESNET = EncoderConfig("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef", 256, 8, 2048)
+DINO = EncoderConfig("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", 196, 14, 384)
 NO_ENCODER = EncoderConfig("", "", grid=0, width=1)
+
+
+@dataclass(frozen=True)
+class StudentConfig:
+    """A smaller encoder with the same grid, which runs in place of the model's own."""
+
+    encoder: EncoderConfig = DINO
+    things: int = 512  # that it looks for in each cell
+    width: int = 768
 
 
 @dataclass(frozen=True)
@@ -119,11 +129,17 @@ class ModelConfig:
     decoder: DecoderConfig | LstmConfig = DecoderConfig()
     judge: JudgeConfig | None = later(None)
     names: NamesConfig | None = later(None)
+    student: StudentConfig | None = later(None)
+
+    @property
+    def backbone(self) -> EncoderConfig:
+        """The encoder that reads the pixels."""
+        return self.student.encoder if self.student else self.encoder
 
     @property
     def side(self) -> int:
         """Images are reduced to a square of this side, and nothing else of them matters."""
-        return self.detector.side if isinstance(self.detector, BackEndConfig) else self.encoder.side
+        return self.detector.side if isinstance(self.detector, BackEndConfig) else self.backbone.side
 
     @property
     def needs_layout(self) -> bool:
@@ -164,3 +180,4 @@ class _Common(msgspec.Struct):
     encoder: EncoderConfig = EncoderConfig()
     judge: JudgeConfig | None = None
     names: NamesConfig | None = None
+    student: StudentConfig | None = None

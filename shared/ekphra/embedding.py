@@ -18,7 +18,7 @@ from ekphra.options import Decoding
 from ekphra.parallel import map_batches
 from ekphra.requests import as_requests
 from ekphra.runtimes import Graph, default_threads, select_runtime
-from ekphra.stages.encoder import encode
+from ekphra.stages.encoder import encode_each
 from ekphra.vocabulary import UNKNOWN
 
 
@@ -49,12 +49,9 @@ class Embedder:
         )
 
     def _embed(self, graph: Graph, batch: list[Request]) -> list[tuple[str, Floats | ImageError]]:
-        pixels, outcomes = {}, dict[int, Floats | ImageError]()
-        for index, request in enumerate(batch):
-            try:
-                pixels[index] = read_pixels(request.image, self.model.config.encoder.side)
-            except ImageError as error:
-                outcomes[index] = error
-        for index, features in zip(pixels, encode(graph, list(pixels.values()), self._runtime), strict=True):
-            outcomes[index] = self.image(features)
-        return [(request.id, outcomes[index]) for index, request in enumerate(batch)]
+        side = self.model.config.encoder.side
+        encoded = encode_each(graph, batch, lambda request: read_pixels(request.image, side), self._runtime)
+        return [
+            (request.id, one if isinstance(one, ImageError) else self.image(one))
+            for request, one in zip(batch, encoded, strict=True)
+        ]

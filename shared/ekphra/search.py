@@ -1,147 +1,101 @@
-"""Choosing words from the decoder's probabilities: beam search and sampling, under the same rules."""
+"""Choosing words from the decoder's probabilities: beam search and sampling, for a whole batch.
 
-import copy
+It uses only what NumPy and torch share, so that on a GPU a step needs nothing from the host.
+"""
+
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from ekphra.features import Floats
-from ekphra.runtimes import Graph, Runtime
-from ekphra.vocabulary import END, FUNCTION_WORDS, MODIFIERS, NAME, UNKNOWN, Vocabulary
+from ekphra.rules import Rules
+from ekphra.runtimes import Array, Graph, padded
+from ekphra.vocabulary import END
 
-Words = tuple[int, ...]
+Captions = list[tuple[tuple[int, ...], float]]  # distinct, with their log probabilities, likeliest first
 
-
-class Rules:
-    """Keeps a caption from looping, and from stopping mid-phrase."""
-
-    def __init__(self, vocabulary: Vocabulary, max_words: int) -> None:
-        self.max_words, self._vocabulary, self._name = max_words, vocabulary, vocabulary.word_ids.get(NAME, UNKNOWN)
-        self._opening, self._naming, self._banned = list[int](), False, dict[Words, list[int]]()
-        self._function = frozenset(vocabulary.ids(FUNCTION_WORDS)) - {UNKNOWN}
-        pairs = (tuple(vocabulary.ids([article, word])) for article in ("a", "an") for word in MODIFIERS)
-        self._unfinished = frozenset(pair for pair in pairs if UNKNOWN not in pair)
-
-    def narrowed(self, opening: Sequence[str], banned: Iterable[Sequence[str]], naming: bool) -> "Rules":
-        """For a caption that starts with `opening`, has no `banned` phrase, and with `naming`, says NAME once."""
-        rules = copy.copy(self)
-        rules._opening, rules._naming, rules._banned = self._vocabulary.ids(opening), naming, defaultdict(list)
-        for phrase in map(self._vocabulary.ids, banned):
-            if UNKNOWN not in phrase:
-                rules._banned[tuple(phrase[:-1])].append(phrase[-1])
-        return rules
-
-    def apply(self, words: Words, scores: Floats) -> None:
-        """Set the score of each word that may not follow `words` to minus infinity."""
-        if len(words) < len(self._opening):
-            scores[:] = -np.inf
-            scores[self._opening[len(words)]] = 0
-            return
-        if len(words) == self.max_words:
-            scores[END + 1 :] = -np.inf
-            return
-        owed = self._naming and self._name not in words
-        scores[[UNKNOWN] if owed else [UNKNOWN, self._name]] = -np.inf
-        if owed or len(words) == len(self._opening) or words[-1] in self._function or words[-2:] in self._unfinished:
-            scores[END] = -np.inf
-        if len(words) == self.max_words - 1:
-            scores[np.arange(len(scores)) != self._name if owed else list(self._function)] = -np.inf
-        for start, followers in self._banned.items():
-            if words[len(words) - len(start) :] == start:
-                scores[followers] = -np.inf
-        if words:
-            self._forbid_repeats(words, scores)
-
-    def _forbid_repeats(self, words: Words, scores: Floats) -> None:
-        last = words[-1]
-        scores[last] = -np.inf
-        for index in range(len(words) - 1):
-            if words[index] == last:
-                follower = words[index + 1]
-                glue = last in self._function and follower in self._function  # "on a" may come twice
-                if not glue or (index and words[index - 1] == words[-2]):
-                    scores[follower] = -np.inf
+ODDS = 2**30  # of the likeliest word. Sums of whole numbers are the same in any order.
 
 
 class Search(ABC):
-    """Grows one image's captions, a word a step. Live caption `n` is in the decoder's slot `n`."""
+    """Each image has `width` slots. A slot's caption has ended, or is out of the race, when its score is -inf."""
 
     def __init__(self, rules: Rules, width: int, live: int) -> None:
-        self.rules, self.width = rules, width
-        self.live: list[tuple[Words, float]] = [((), 0.0)] * live
-        self.finished: list[tuple[Words, float]] = []
-
-    def advance(self, log_probabilities: Floats) -> list[int]:
-        """Extend the live captions, and return the slot that each came from."""
-        allowed = log_probabilities[: len(self.live)]
-        for row, (words, _) in zip(allowed, self.live, strict=True):
-            self.rules.apply(words, row)
-        parents, live = [], []
-        for slot, word in self.choose(allowed):
-            words, score = self.live[slot]
-            score += float(allowed[slot, word])
-            if word == END:
-                self.finished.append((words, score))
-            else:
-                parents.append(slot)
-                live.append(((*words, word), score))
-        self.live = live
-        return parents
+        self.rules, self.width, self.runtime = rules, width, rules.runtime
+        self.arrays, place, batch = self.runtime.arrays, self.runtime.place, self.runtime.batch_size
+        self.rows, self.slots = place(np.arange(batch)[:, None]), place(np.tile(np.arange(width), (batch, 1)))
+        self.scores = self.arrays.where(self.slots < live, 0, rules.never)
+        # The score of each slot's caption, had it ended at each step.
+        self.finished = place(np.full((batch, rules.max_words + 1, width), -np.inf, np.float32))
 
     @abstractmethod
-    def choose(self, allowed: Floats) -> list[tuple[int, int]]:
-        """The slots to extend, each with its next word."""
+    def advance(self, allowed: Array, position: int) -> tuple[Array, Array]:
+        """Update the scores. Return, for each slot, the slot that it goes on from, and its next word."""
 
-    def ranked(self) -> list[tuple[Words, float]]:
-        """The distinct finished captions with their log probabilities, likeliest first."""
-        return sorted(dict(self.finished).items(), key=lambda caption: -caption[1])
+    def run(self, step: Graph, state: Sequence[Array]) -> list[Captions]:
+        """From the decoder's first state."""
+        runtime, join, rules, state = self.runtime, self.arrays.concatenate, self.rules, list(state)
+        said, history = runtime.place(np.full((runtime.batch_size, self.width, rules.margin), END)), []
+        # The cache only grows, by `width` entries a step. Each slot sees the entries on its own caption's path.
+        visible = own = self.slots[..., None] == self.slots[:, None]
+        positions = np.arange(rules.max_words + 1).repeat(self.width).reshape(-1, 1, self.width)
+        for position, places in enumerate(runtime.place(positions)):
+            output, *past = step(said[..., -1], places, visible, *state)
+            state[-len(past) :] = past
+            history.append(said)
+            allowed = rules.apply(said, output, (self.rows[..., None], self.slots[..., None]))
+            parents, words = self.advance(allowed, position)
+            said = join([said[self.rows, parents], words[..., None]], 2)
+            visible = join([visible[self.rows, parents], own], 2)
+            if (position + 1) % runtime.steps_unseen == 0 and not (self.scores > rules.never).any():
+                break
+        return self._ranked(history)
+
+    def _ranked(self, history: list[Array]) -> list[Captions]:
+        finished, said = self.runtime.fetch(self.finished), list(map(self.runtime.fetch, history))
+        captions: list[dict[tuple[int, ...], float]] = [{} for _ in finished]
+        for row, position, slot in np.argwhere(finished > -np.inf).tolist():
+            words = tuple(said[position][row, slot, self.rules.margin :].tolist())
+            captions[row][words] = float(finished[row, position, slot])
+        return [sorted(some.items(), key=lambda caption: -caption[1]) for some in captions]
 
 
 class BeamSearch(Search):
-    def __init__(self, rules: Rules, width: int, wanted: int) -> None:
+    def __init__(self, rules: Rules, width: int, wanted: Sequence[int]) -> None:
         super().__init__(rules, width, live=1)
-        self._wanted = wanted
+        self._last_wanted = self.runtime.place(padded([np.array([count - 1]) for count in wanted], self.runtime))
 
-    def choose(self, allowed: Floats) -> list[tuple[int, int]]:
-        totals = (allowed + np.array([[score] for _, score in self.live], np.float32)).ravel()
+    def advance(self, allowed: Array, position: int) -> tuple[Array, Array]:
+        rows, never, where, join = self.rows, self.rules.never, self.arrays.where, self.arrays.concatenate
         # Scores only fall, so a caption below the wanted finished ones is out of the race.
-        floor = self.ranked()[self._wanted - 1][1] if len(self.finished) >= self._wanted else -np.inf
-        chosen: list[tuple[int, int]] = []
-        growing = 0
-        while growing < self.width and totals[best := int(totals.argmax())] > floor:
-            totals[best] = -np.inf
-            chosen.append(divmod(best, allowed.shape[1]))
-            growing += chosen[-1][1] != END
-        return chosen
+        finished = self.finished.reshape(len(rows), -1)
+        floor = finished[rows, (-finished).argsort(1)[rows, self._last_wanted]]
+        ended, totals = allowed[..., END] + self.scores, allowed + self.scores[..., None]
+        totals[..., END] = never
+        totals, chosen, scores = totals.reshape(len(rows), -1), [], []
+        for _ in range(self.width):
+            chosen.append(best := totals.argmax(1)[:, None])
+            scores.append(totals[rows, best])
+            totals[rows, best] = never
+        self.finished[:, position] = where((ended > floor) & (ended >= scores[-1]), ended, never)
+        best, growing = join(chosen, 1), join(scores, 1)
+        self.scores = where(growing > floor, growing, never)
+        return best // allowed.shape[2], best % allowed.shape[2]
 
 
 class Sampling(Search):
-    def __init__(self, rules: Rules, width: int, temperature: float, random: np.random.Generator) -> None:
+    def __init__(self, rules: Rules, width: int, temperatures: Sequence[float], seeds: Sequence[Sequence[int]]) -> None:
         super().__init__(rules, width, live=width)
-        self._temperature, self._random = temperature, random
+        draws = [np.random.default_rng(seed).integers(2**62, size=(rules.max_words + 1, width, 1)) for seed in seeds]
+        heats = [np.full((1, 1), temperature, np.float32) for temperature in temperatures]
+        self._draws, self._temperatures = (self.runtime.place(padded(rows, self.runtime)) for rows in (draws, heats))
 
-    def choose(self, allowed: Floats) -> list[tuple[int, int]]:
-        odds = np.exp((allowed - allowed.max(axis=1, keepdims=True)) / self._temperature).cumsum(axis=1, dtype=float)
-        draws = self._random.random(len(odds)) * odds[:, -1]
-        return [(slot, int(odds[slot].searchsorted(draw, side="right"))) for slot, draw in enumerate(draws)]
-
-
-def run_searches(searches: Sequence[Search], step: Graph, state: Sequence[Any], runtime: Runtime) -> None:
-    """Drive searches of one width to their end, from the decoder's first state."""
-    width, steps, state = searches[0].width, searches[0].rules.max_words + 1, list(state)
-    words = np.full((runtime.batch_size, width), END, np.int64)
-    # The cache only grows, by `width` entries a step. Each slot sees the entries on its own caption's path.
-    visible = np.tile(np.eye(width, dtype=bool), (runtime.batch_size, 1, steps))
-    for position in range(steps):
-        seen = (position + 1) * width
-        output, *past = step(words, np.array([[position]], np.int64), visible[:, :, :seen].copy(), *state)
-        state[-len(past) :] = past
-        for row, (search, log_probabilities) in enumerate(zip(searches, runtime.fetch(output), strict=False)):
-            if search.live and (parents := search.advance(log_probabilities)):
-                words[row, : len(parents)] = [caption[-1] for caption, _ in search.live]
-                visible[row, : len(parents), :seen] = visible[row, parents, :seen]
-        if not any(search.live for search in searches):
-            return
+    def advance(self, allowed: Array, position: int) -> tuple[Array, Array]:
+        arrays, never = self.arrays, self.rules.never
+        odds = ODDS * arrays.exp((allowed - arrays.amax(allowed, 2)[..., None]) / self._temperatures)
+        reach = arrays.asarray(odds, dtype=arrays.int64).cumsum(2)
+        words = (reach <= self._draws[:, position] % reach[..., -1:]).sum(2)
+        scores = self.scores + allowed[self.rows, self.slots, words]
+        self.finished[:, position] = arrays.where(words == END, scores, never)
+        self.scores = arrays.where(words == END, never, scores)
+        return self.slots, words

@@ -14,7 +14,7 @@ from ekphra.images import jpeg_url
 from ekphra.model import is_hub_id
 from ekphra.runtimes import best_device
 
-PROMPT = "Describe this image in one short sentence."
+PROMPT = "What is happening in this image? Answer in one full sentence."
 MOST_TOKENS = 64
 KEY_VARIABLE = "EKPHRA_VLM_KEY"
 TIMEOUT = 45  # seconds; under the client's own

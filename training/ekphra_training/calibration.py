@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ekphra.english import split_words
 from ekphra.networks.heads import Heads
 from ekphra.parallel import batches
 from ekphra.runtimes import Runtime
 from ekphra.stages import AttributeStage, DecoderStage, DetectorStage
-from ekphra_training.cider import Cider
+from ekphra_training.cider import cider_each
 from ekphra_training.corpus import Corpus
 from ekphra_training.scenes import run_stages
 
@@ -25,11 +24,9 @@ def calibrate(heads: Heads, dev: Corpus, runtime: Runtime) -> None:
     scenes = run_stages([DetectorStage, AttributeStage], dev, model, runtime, lambda _, scene: scene)
     decoder = DecoderStage(model, runtime)
     drafts = [best for batch in batches(scenes, runtime.batch_size) for best, *_ in decoder.draft(batch)]
-    references = [list(map(split_words, example.captions)) for example in dev.examples]
-    cider = Cider(references)
-    judged = [(draft, known) for draft, known in zip(drafts, references, strict=True) if draft.signs]
-    good = [cider.score([split_words(draft.text)], known)[0] >= HUMAN_CIDER for draft, known in judged]
-    weights = _logistic_regression(np.array([draft.signs for draft, _ in judged]), np.array(good))
+    good = cider_each([draft.text for draft in drafts], dev.examples) >= HUMAN_CIDER
+    judged = [index for index, draft in enumerate(drafts) if draft.signs]
+    weights = _logistic_regression(np.array([drafts[index].signs for index in judged]), good[judged])
     judge = replace(heads.config.judge, calibration=tuple(round(weight, 3) for weight in weights.tolist()))
     heads.config = replace(heads.config, judge=judge, decoder=replace(heads.config.decoder, low_confidence=DOUBTFUL))
 

@@ -9,7 +9,7 @@ import torch
 from ekphra.config import DetectorConfig, LstmConfig, ModelConfig
 from ekphra.model import Model, with_detector
 from ekphra_training.calibration import calibrate
-from ekphra_training.corpus import extract
+from ekphra_training.corpus import extract, translated
 from ekphra_training.datasets.example import left_out
 from ekphra_training.evidence import Evidence
 from ekphra_training.imageless import find_imageless
@@ -40,11 +40,13 @@ def train_captioner(job: Job, recipe: Recipe, phases: Phases) -> Model:
     if config.needs_layout:
         left_out("images with no layout", [one.path for one in (*examples, *held_out) if one.objects is None])
         examples, held_out = ([one for one in some if one.objects is not None] for some in (examples, held_out))
-    dev = extract(held_out, config.encoder, phases.runtime)
+    dev = extract(held_out, config.backbone, phases.runtime)
     if not dev or (learns_boxes and not any(example.objects for example in dev.examples)):
         raise ValueError(f"the dev data needs readable images with captions{' and with boxes' * learns_boxes}")
-    if not (corpus := extract(examples, config.encoder, phases.runtime, job.max_images)):
+    if not (corpus := extract(examples, config.backbone, phases.runtime, job.max_images)):
         raise ValueError("no training image can be read")
+    if base:
+        corpus, dev = (translated(one, base, phases.runtime) for one in (corpus, dev))
     if imageless := find_imageless(examples) if recipe.imageless else []:
         log.info("%d records with no image teach the decoder from their boxes and captions alone", len(imageless))
 

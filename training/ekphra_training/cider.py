@@ -4,7 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
+from ekphra.english import split_words
 from ekphra.judging import ORDERS, grams
+from ekphra_training.datasets import Example
 
 Caption = Sequence[str]
 
@@ -44,3 +48,9 @@ class Cider:
                 vector[gram] = vector.get(gram, 0.0) + self.weights.get(gram, self._rarest)
             vectors.append((vector, math.hypot(*vector.values())))
         return vectors
+
+
+def cider_each(captions: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
+    """Each caption against its example, with the word weights of all the examples. There may be fewer captions."""
+    references = [list(map(split_words, example.captions)) for example in examples]
+    return np.concatenate(list(map(Cider(references).score, ([split_words(text)] for text in captions), references)))

@@ -1,8 +1,8 @@
 """Examples joined with their cached features."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -13,13 +13,16 @@ from ekphra.config import NO_ENCODER, EncoderConfig
 from ekphra.errors import ErrorCode, ImageError
 from ekphra.features import NO_FEATURES, Features
 from ekphra.images import Pixels, read_file, read_pixels
+from ekphra.model import Model
 from ekphra.parallel import batches, map_batches
-from ekphra.runtimes import Runtime, default_threads
-from ekphra.stages.encoder import encode
+from ekphra.runtimes import Graph, Runtime, default_threads
+from ekphra.stages.encoder import encode_each, translate
 from ekphra_training import workers
 from ekphra_training.cache import SHARD_SIZE, FeatureCache, content_key
 from ekphra_training.datasets.example import Example, left_out
 from ekphra_training.progress import track
+
+Entries = list[tuple[bytes, Features]]
 
 
 @dataclass(frozen=True)
@@ -86,32 +89,52 @@ def extract(
 
     keys, cache = workers.spread(identify, examples), FeatureCache(encoder, runtime.precision)
     paths = {key: one.path for key, one in zip(keys, examples, strict=True) if isinstance(key, bytes)}
-    graph, problems = functools.cache(lambda: runtime.encoder(encoder)), {}
+    problems: dict[bytes, ErrorCode] = {}
 
-    def run(batch: list[bytes]) -> list[tuple[bytes, Features]]:
-        images = {}
-        for key in batch:
-            try:
-                images[key] = read_view(paths[key], encoder.side, view)
-            except ImageError as error:
-                problems[key] = error.code
-        return list(zip(images, encode(graph(), list(images.values()), runtime), strict=True))
+    def run(graph: Graph, batch: list[bytes]) -> Entries:
+        encoded = encode_each(graph, batch, lambda key: read_view(paths[key], encoder.side, view), runtime)
+        outcomes = list(zip(batch, encoded, strict=True))
+        problems.update((key, one.code) for key, one in outcomes if isinstance(one, ImageError))
+        return [(key, one) for key, one in outcomes if isinstance(one, Features)]
 
-    # Each worker encodes its share, and then whatever it still lacks: nothing, if they share the cache.
-    for share in (list(paths)[workers.rank() :: workers.count()], paths):
-        if missing := [key for key in share if key not in cache and key not in problems]:
-            graph()
-            entries = map_batches(run, missing, runtime.batch_size, default_threads(runtime))
-            for shard in batches(track(entries, "Encoding", len(missing)), SHARD_SIZE):
-                cache.add(shard)
-        workers.meet()
-        cache.refresh()
-
+    _fill(cache, list(paths), lambda: runtime.encoder(encoder), run, runtime)
     codes = [key if isinstance(key, ErrorCode) else problems.get(key) for key in keys]
     for code in dict.fromkeys(filter(None, codes)):
         left_out(f"images ({code})", [one.path for one, own in zip(examples, codes, strict=True) if own == code])
     kept = [(one, key) for one, key in zip(examples, keys, strict=True) if isinstance(key, bytes) and key in cache]
     return Corpus([one for one, _ in kept], [key for _, key in kept], cache)
+
+
+def translated(corpus: Corpus, model: Model, runtime: Runtime) -> Corpus:
+    """From the features of a model's backbone to those that its later stages read."""
+    if not model.config.student:
+        return corpus
+    cache = FeatureCache(model.config.encoder, f"{runtime.precision} {model.id}")
+    places = {key: index for index, key in enumerate(corpus.keys)}
+
+    def run(graph: Graph, batch: list[bytes]) -> Entries:
+        return list(zip(batch, translate(graph, [corpus.features(places[key]) for key in batch], runtime), strict=True))
+
+    _fill(cache, list(places), lambda: runtime.head(model, "student"), run, runtime)
+    return replace(corpus, cache=cache)
+
+
+def _fill(
+    cache: FeatureCache,
+    keys: list[bytes],
+    load: Callable[[], Graph],
+    run: Callable[[Graph, list[bytes]], Entries],
+    runtime: Runtime,
+) -> None:
+    """Each worker does its share, and then whatever it still lacks: nothing, if they share the cache."""
+    own, load = set(keys[workers.rank() :: workers.count()]), functools.cache(load)
+    for mine in (True, False):
+        if missing := [key for key in keys if key not in cache and (key in own) == mine]:
+            entries = map_batches(functools.partial(run, load()), missing, runtime.batch_size, default_threads(runtime))
+            for shard in batches(track(entries, "Encoding", len(missing)), SHARD_SIZE):
+                cache.add(shard)
+        workers.meet()
+        cache.refresh()
 
 
 def read_view(path: Path, side: int, view: int) -> Pixels:

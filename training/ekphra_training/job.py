@@ -12,7 +12,7 @@ from ekphra.files import digest
 from ekphra.model import CONFIG
 from ekphra_training.datasets.example import Example, left_out
 from ekphra_training.objectives.embedding import group_classes
-from ekphra_training.recipes import EmbeddingRecipe, Recipe
+from ekphra_training.recipes import AnyRecipe, Recipe, StudentRecipe
 
 DEV_SHARE, MOST_DEV = 0.1, 1000
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 class Job:
     """The options of `ekphra train`, whose help describes each."""
 
-    recipe: Recipe | EmbeddingRecipe
+    recipe: AnyRecipe
     examples: Sequence[Example]
     dev: Sequence[Example]
     output: Path
@@ -63,6 +63,7 @@ class Job:
     def claim(self) -> Iterator[None]:
         """A model in the folder may be written again only from this job's own last checkpoint, which `fit` checks."""
         last = "self-critical" if isinstance(self.recipe, Recipe) and self.recipe.self_critical else "captions"
+        last = "student" if isinstance(self.recipe, StudentRecipe) else last
         if (self.output / CONFIG).exists() and not (self.checkpoints / f"{last}.pt").exists():
             raise ValueError(f"{self.output} already holds a model: choose another folder")
         self.checkpoints.mkdir(parents=True, exist_ok=True)

@@ -14,6 +14,7 @@ import torch
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Queue
 
+from ekphra.runtimes import moved
 from ekphra_training import progress, workers
 from ekphra_training.job import Job
 from ekphra_training.train import train
@@ -85,7 +86,7 @@ def _work(config: dict[str, Any]) -> None:
     for own in map(logging.getLogger, ("ekphra", "ekphra_training")):
         own.setLevel(logging.INFO if first else logging.ERROR)
         own.addHandler(QueueHandler(events))
-    device = str(get_device()) if get_device().type == "cuda" else "cpu-fp32" if job.device == "cpu-fp32" else "cpu"
+    device = moved(job.device, str(get_device()))
     log.info("Workers: %d (%s, %s)", workers.count(), device, torch.distributed.get_backend())
     try:
         train(replace(job, device=device), lambda metrics: "dev" in metrics and ray.train.report(metrics))

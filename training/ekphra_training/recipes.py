@@ -16,6 +16,7 @@ from ekphra.config import (
     ModelConfig,
     NamesConfig,
     SourcesConfig,
+    StudentConfig,
 )
 from ekphra_training.loop import Schedule
 
@@ -48,6 +49,19 @@ class EmbeddingRecipe:
     captions: Schedule = Schedule(20, 40, 0.0015, 0.1, evaluations=2, momentum=0.0)
     views: int = 10
 
+
+@dataclass(frozen=True)
+class StudentRecipe:
+    """Goes on from a trained model, whose decoder stays as it is."""
+
+    name: str = "fast"
+    student: StudentConfig = StudentConfig()
+    features: Schedule = Schedule(10, 128, 0.002, 0.15, evaluations=2)
+    detector: Schedule = Schedule(1.2, 24, 0.0007, 0.05, evaluations=1)
+    model: None = None
+
+
+AnyRecipe = Recipe | EmbeddingRecipe | StudentRecipe
 
 FINE_TUNE = Recipe(None, Schedule(3, 16, 0.0002, 0.05, evaluations=2), least_steps=150)
 
@@ -154,6 +168,5 @@ _NAMED: list[Recipe | EmbeddingRecipe] = [
     ),
 ]
 
-RECIPES = {"fine-tune": FINE_TUNE, "default-1": DEFAULT_1} | {
-    recipe.model.name: recipe for recipe in _NAMED if recipe.model
-}
+RECIPES: dict[str, AnyRecipe] = {"fine-tune": FINE_TUNE, "fast": StudentRecipe(), "default-1": DEFAULT_1}
+RECIPES |= {recipe.model.name: recipe for recipe in _NAMED if recipe.model}

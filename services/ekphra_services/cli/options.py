@@ -28,7 +28,10 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 device_option = click.option(
-    "--device", default="auto", show_default=True, help="auto, cpu (8-bit), cpu-fp32, cuda, cuda:N or mps."
+    "--device",
+    default="auto",
+    show_default=True,
+    help="auto, cpu (8-bit), cuda or cuda:N (half precision), or mps. Add -fp32 for full precision.",
 )
 
 detector_option = click.option("--detector", help="In place of the model's own: a hub id, or a YOLO weights file.")

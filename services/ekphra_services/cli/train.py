@@ -24,8 +24,8 @@ from ekphra_services.cli.options import (
     "--captions", type=CAPTIONS, multiple=True, help="A file or folder of them.  [default: beside the images]"
 )
 @click.option("--output", type=click.Path(file_okay=False, path_type=Path), required=True, help="The model's folder.")
-@click.option("--recipe", default="fine-tune", show_default=True, help="Or default, classic, or a paper's.")
-@click.option("--model", "base", help="The model to fine-tune.  [default: default]")
+@click.option("--recipe", default="fine-tune", show_default=True, help="Or default, fast, classic, or a paper's.")
+@click.option("--model", "base", help="The model to fine-tune, or to make fast.  [default: default]")
 @click.option("--model-captions", type=FILE, help="More captions, by a model. Self-critical training skips them.")
 @click.option("--boxes", type=FILE, help="A COCO instances file, for recipes that learn layouts.")
 @click.option("--dev-images", type=FOLDER, help="[default: --images]")
@@ -67,7 +67,7 @@ def train(
     from ekphra_services.ray.session import ray_session
     from ekphra_training.datasets import read_examples, with_model_captions
     from ekphra_training.job import Job
-    from ekphra_training.recipes import RECIPES, Recipe
+    from ekphra_training.recipes import RECIPES, Recipe, StudentRecipe
 
     if not (chosen := RECIPES.get(recipe)):
         raise click.BadParameter(f"choose from {', '.join(RECIPES)}", param_hint="--recipe")
@@ -77,7 +77,9 @@ def train(
         raise click.UsageError("only the LSTM recipes take --word-vectors")
     if not (images or (captions and boxes)):
         raise click.UsageError("give --images, or for a model of layouts, --captions and --boxes")
-    if epochs:
+    if epochs and isinstance(chosen, StudentRecipe):
+        chosen = replace(chosen, features=replace(chosen.features, epochs=epochs))
+    elif epochs and not isinstance(chosen, StudentRecipe):
         chosen = replace(chosen, captions=replace(chosen.captions, epochs=epochs))
         chosen = replace(chosen, least_steps=0) if isinstance(chosen, Recipe) else chosen
     start = "" if chosen.model else Model.load(base or "default").source

@@ -10,7 +10,7 @@ from ray.serve.config import AutoscalingContext
 
 from ekphra.items import Item
 from ekphra.model import Model
-from ekphra.runtimes import GPU_BATCH
+from ekphra.runtimes import GPU_BATCH, moved
 from ekphra_services.batcher import Priority
 from ekphra_services.engine import Engine
 from ekphra_services.ray.scaling import plan
@@ -75,7 +75,7 @@ def build(args: Mapping[str, Any]) -> serve.Application:
             health_check_period_s=2,  # a dead replica is replaced only once a check has failed
             logging_config={"enable_access_log": False},
         )
-        own_device = "cuda" if scaling.gpus else "cpu-fp32" if device == "cpu-fp32" else "cpu"
+        own_device = moved(device, "cuda" if scaling.gpus else "cpu")
         others = bound if stage == "encoder" else ()
         bound.append(deployment.bind(model, args.get("detector"), stage, own_device, scaling.workers, *others))
     return bound[-1]

@@ -9,13 +9,18 @@ from ekphra.config import EncoderConfig
 from ekphra.english import split_words
 from ekphra.errors import ModelError
 from ekphra.features import Features, Floats
+from ekphra.items import Scene
 from ekphra.judging import Phrases
 from ekphra.model import Model
 from ekphra.parallel import batches
-from ekphra.runtimes import run_rows, select_runtime
+from ekphra.results import Result
+from ekphra.runtimes import select_runtime
+from ekphra.stages import DecoderStage
 from ekphra.text import TextTower
 
-JUDGE_SHARE = 0.003
+JUDGE_SHARE, DECODER_SHARE = 0.0015, 0.003  # of a cosine, for each nat
+
+Seen = Sequence[tuple[Result, Features]]  # each with its pooled vector
 
 
 class TowerSpace:
@@ -24,20 +29,21 @@ class TowerSpace:
     def __init__(self, encoder: EncoderConfig, device: str) -> None:
         self._runtime, model = select_runtime(device), Model.load()
         self._tower, self._phrases = TextTower(encoder, self._runtime), Phrases(model.vocabulary)
-        self._judge = self._runtime.head(model, "judge") if model.config.encoder == encoder else None
+        self._decoder = DecoderStage(model, self._runtime) if model.config.encoder == encoder else None
 
     def text(self, description: str) -> Floats:
         return self._tower([description])[0]
 
-    def amend(self, description: str, images: Sequence[Features]) -> np.ndarray:
-        """What to add to these images' scores: how much sooner people would use the description's phrases of each."""
-        if not (self._judge and images):
+    def amend(self, description: str, images: Seen) -> np.ndarray:
+        """What to add to these images' scores: how much sooner people would describe each so."""
+        if not (self._decoder and images):
             return np.zeros(len(images))
-        columns, values = self._phrases.vector(split_words(description))
-        runs = batches((one.tokens() for one in images), self._runtime.batch_size)
-        foreseen = np.array([row[columns] for run in runs for (row,) in run_rows(self._judge, run, self._runtime)])
-        fits = (np.log(foreseen + 1e-9) * values).sum(axis=1)
-        return JUDGE_SHARE * (fits - fits.mean())
+        (columns, values), fits = self._phrases.vector(split_words(description)), list[float]()
+        scenes = (Scene(result.model, pooled, result.objects, result.attributes) for result, pooled in images)
+        for run in batches(scenes, self._runtime.batch_size):
+            judged = np.array([(np.log(row[columns] + 1e-9) * values).sum() for row in self._decoder.foresee(run)])
+            fits.extend(JUDGE_SHARE * judged + DECODER_SHARE * self._decoder.likelihoods(run, description))
+        return np.array(fits) - np.mean(fits)
 
 
 class JointSpace:
@@ -53,5 +59,5 @@ class JointSpace:
     def text(self, description: str) -> Floats:
         return self.embedder.text([description])
 
-    def amend(self, description: str, images: Sequence[Features]) -> np.ndarray:
+    def amend(self, description: str, images: Seen) -> np.ndarray:
         return np.zeros(len(images))

@@ -21,9 +21,9 @@ from ekphra_services.store.space import JointSpace, TowerSpace
 FORMAT = 1
 MANIFEST, EMBEDDING, TABLE = "store.json", "embedding", "images"
 MAX_TEXT, MAX_HITS = 1000, 100
-PROBES = 48  # of the index's partitions
-SHORTLIST = 25
-REFINED = 6  # times as many of the index's best guesses are scored exactly
+PROBES = 64  # of the index's partitions
+SHORTLIST = 15
+REFINED = 16  # times as many of the index's best guesses are scored exactly
 
 
 @dataclass(frozen=True)
@@ -96,10 +96,11 @@ class Store:
         query = self.table.search(vector).distance_type("dot").nprobes(PROBES).refine_factor(REFINED)
         rows = query.select(["result", "thumbnail", "pooled", "_distance"]).limit(max(count, SHORTLIST)).to_list()
         scores = np.array([1 - row["_distance"] for row in rows])
+        results = [Result.from_json(row["result"]) for row in rows]
         if text:
             seen = [number for number, row in enumerate(rows) if row["pooled"]]
-            scores[seen] += self.space.amend(text, [Features.unpack(rows[number]["pooled"]) for number in seen])
+            scores[seen] += self.space.amend(text, [(results[n], Features.unpack(rows[n]["pooled"])) for n in seen])
         return [
-            Hit(Result.from_json(rows[best]["result"]), round(float(scores[best]), DIGITS), rows[best]["thumbnail"])
+            Hit(results[best], round(float(scores[best]), DIGITS), rows[best]["thumbnail"])
             for best in np.argsort(-scores, kind="stable")[:count]
         ]

@@ -1,5 +1,7 @@
 """The frozen image encoders. Each takes (batch, side, side, 3) bytes, and gives its pooled vector and then its grid."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -7,10 +9,10 @@ from ekphra.config import EncoderConfig
 
 
 def load_encoder(config: EncoderConfig) -> nn.Module:
-    return Cnn(config) if config.name.startswith("timm/") else Siglip(config)
+    return (Cnn if config.name.startswith("timm/") else Dinov2 if "dinov2" in config.name else Siglip)(config)
 
 
-def _tower(kind: str, config: EncoderConfig) -> nn.Module:
+def _tower(kind: str, config: EncoderConfig) -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()  # it would list every unused weight of the other tower
@@ -18,14 +20,44 @@ def _tower(kind: str, config: EncoderConfig) -> nn.Module:
     return getattr(transformers, kind).from_pretrained(config.name, revision=config.revision, use_safetensors=True)
 
 
-class Siglip(nn.Module):
-    def __init__(self, config: EncoderConfig) -> None:
+class Transformer(nn.Module):
+    def __init__(self, kind: str, config: EncoderConfig) -> None:
         super().__init__()
-        self.siglip = _tower("SiglipVisionModel", config)
+        self.tower = _tower(kind, config)
+
+
+class Siglip(Transformer):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__("SiglipVisionModel", config)
+        self.tower.head.attention = FixedQuery(self.tower.head.attention, self.tower.head.probe.flatten())
 
     def forward(self, pixels: Tensor) -> tuple[Tensor]:
-        output = self.siglip(pixels.permute(0, 3, 1, 2).float() / 127.5 - 1)
+        output = self.tower(pixels.permute(0, 3, 1, 2).float() / 127.5 - 1)
         return (torch.cat([output.pooler_output[:, None], output.last_hidden_state], dim=1),)
+
+
+class FixedQuery(nn.Module):
+    """The same attention for one unchanging query, with no key or value made for each cell."""
+
+    sought: Tensor
+    value: Tensor
+    value_bias: Tensor
+
+    @torch.no_grad()
+    def __init__(self, attention: nn.MultiheadAttention, probe: Tensor) -> None:
+        super().__init__()
+        query, key, value = attention.in_proj_weight.view(3, attention.num_heads, attention.head_dim, -1)
+        query_bias, _, value_bias = attention.in_proj_bias.view(3, attention.num_heads, -1)
+        sought = torch.einsum("hs,hsw->hw", query @ probe + query_bias, key) / attention.head_dim**0.5
+        for name, tensor in {"sought": sought, "value": value, "value_bias": value_bias}.items():
+            self.register_buffer(name, tensor.clone())
+        self.output = attention.out_proj
+
+    def forward(self, probe: Tensor, grid: Tensor, values: Tensor) -> tuple[Tensor]:
+        gathered = torch.einsum("hw,bcw->bhc", self.sought, grid).softmax(dim=2) @ values
+        return (
+            self.output((torch.einsum("bhw,hsw->bhs", gathered, self.value) + self.value_bias).flatten(1))[:, None],
+        )
 
 
 class SiglipText(nn.Module):
@@ -37,6 +69,19 @@ class SiglipText(nn.Module):
 
     def forward(self, tokens: Tensor) -> tuple[Tensor]:
         return (nn.functional.normalize(self.siglip(tokens).pooler_output),)
+
+
+class Dinov2(Transformer):
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__("Dinov2Model", config)
+        self.register_buffer("mean", 255 * torch.tensor([0.485, 0.456, 0.406])[:, None, None])  # ImageNet's
+        self.register_buffer("spread", 255 * torch.tensor([0.229, 0.224, 0.225])[:, None, None])
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor]:
+        return (self.tower((pixels.permute(0, 3, 1, 2) - self.mean) / self.spread).last_hidden_state,)
 
 
 class Cnn(nn.Module):

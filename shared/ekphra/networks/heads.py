@@ -13,6 +13,7 @@ from ekphra.networks.decoder import Decoder
 from ekphra.networks.detector import Detector
 from ekphra.networks.judge import Judge
 from ekphra.networks.lstm import LstmDecoder
+from ekphra.networks.student import Student
 from ekphra.networks.weights import load_weights, save_weights
 from ekphra.runtimes import GraphName
 from ekphra.vocabulary import Vocabulary
@@ -37,6 +38,8 @@ class Heads(nn.Module):
             self.decoder = Decoder(config.decoder, config.encoder, vocabulary)
         if config.judge:
             self.judge = Judge(config.judge, config.encoder, len(vocabulary.phrases))
+        if config.student:
+            self.student = Student(config.student, config.encoder)
         if config.names:  # the text tower's vectors: the names', the kinds' and the styles'
             count = len(vocabulary.names + vocabulary.kinds + vocabulary.styles)
             self.register_buffer("texts", torch.zeros(count, config.encoder.width))

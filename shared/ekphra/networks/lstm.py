@@ -124,7 +124,7 @@ class LstmDecoder(nn.Module):
         return attributes, prior, *_stacked(states)
 
     def step(self, words: Tensor, position: Tensor, visible: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
-        slots, entries = visible.shape[1:]
+        (slots, entries), position = visible.shape[1:], position[:, :1]
         index = torch.arange(entries, device=words.device)
         latest = (index * (visible & (index < position * slots))).amax(dim=-1)  # of the entries from earlier steps
         parents = latest - (position - 1).clamp(min=0) * slots

@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, Literal, Protocol
 
 import joblib
@@ -11,23 +12,26 @@ import numpy as np
 from ekphra.config import EncoderConfig
 from ekphra.model import Model
 
-GraphName = Literal["detector", "attributes", "decoder_start", "decoder_step", "judge"]
+GraphName = Literal["student", "detector", "attributes", "decoder_start", "decoder_step", "judge"]
 
 GPU_BATCH = 16
 
-# Takes NumPy arrays or earlier outputs. Outputs stay on the device until `Runtime.fetch`.
-Graph = Callable[..., Sequence[Any]]
+Array = Any  # NumPy's or torch's. It stays on the device until `Runtime.fetch`.
+Graph = Callable[..., Sequence[Array]]  # it also takes NumPy arrays
 
 
 class Runtime(Protocol):
     device: str  # as torch names it
     precision: str
     batch_size: int  # every call has exactly this many rows, so that no result depends on its batch
+    arrays: ModuleType  # NumPy or torch
+    steps_unseen: int  # that a search takes before it looks whether it has ended, which waits for the device
 
     def encoder(self, config: EncoderConfig) -> Graph: ...
     def text(self, config: EncoderConfig) -> Graph: ...
     def head(self, model: Model, name: GraphName) -> Graph: ...
-    def fetch(self, output: Any) -> np.ndarray: ...
+    def place(self, array: np.ndarray) -> Array: ...
+    def fetch(self, output: Array) -> np.ndarray: ...
 
 
 def usable_cores() -> int:
@@ -41,7 +45,7 @@ def default_threads(runtime: Runtime) -> int:
 
 
 def select_runtime(device: str = "auto") -> Runtime:
-    """`device` is auto, cpu, cpu-fp32, cuda, cuda:N or mps."""
+    """`device` is auto, cpu, cuda, cuda:N or mps. With -fp32 after it, nothing runs in fewer bits."""
     if device == "auto":
         device = best_device()
     if device == "cpu":
@@ -51,7 +55,13 @@ def select_runtime(device: str = "auto") -> Runtime:
 
     from ekphra.runtimes.torch import TorchRuntime
 
-    return TorchRuntime("cpu", batch_size=1) if device == "cpu-fp32" else TorchRuntime(device)
+    name = device.removesuffix("-fp32")
+    return TorchRuntime(name, 1 if name == "cpu" else GPU_BATCH, half=name == device and name.startswith("cuda"))
+
+
+def moved(device: str, name: str) -> str:
+    """Another device, in full precision if this one is."""
+    return name + "-fp32" * device.endswith("-fp32")
 
 
 def best_device() -> str:

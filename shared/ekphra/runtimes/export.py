@@ -80,6 +80,8 @@ def export_heads(model: Model, folder: Path) -> None:
     heads, encoder = Heads.from_model(model).requires_grad_(False), model.config.encoder
     features = Features.round(np.ones((1 + encoder.grid**2, encoder.width), np.float32))
     scene = [torch.tensor(array[None]) for array in scene_arrays(Scene(model.id, features.coarse()), model)]
+    if student := model.config.student:
+        export(heads.student, [torch.ones(1, len(features.values), student.encoder.width)], folder / "student.onnx")
     if isinstance(model.config.detector, DetectorConfig):
         export(heads.detector, [torch.tensor(features.tokens()[None])], folder / "detector.onnx")
     if model.config.attributes:
@@ -91,13 +93,9 @@ def export_heads(model: Model, folder: Path) -> None:
     state = heads.decoder.start(*scene)  # its end changes with each step, in length too, along the third dimension
     memory = [part.contiguous() for part in state[: -heads.decoder.changing]]
     past = [part.new_zeros(*part.shape[:2], 6, part.shape[3]) for part in state[-heads.decoder.changing :]]
-    step = [
-        torch.zeros(1, 3, dtype=torch.long),
-        torch.zeros(1, 1, dtype=torch.long),
-        torch.ones(1, 3, 9, dtype=torch.bool),
-    ]
+    step = [*(torch.zeros(1, 3, dtype=torch.long) for _ in range(2)), torch.ones(1, 3, 9, dtype=torch.bool)]
     free = torch.export.Dim.DYNAMIC
-    shapes = [{1: free}, None, {1: free, 2: free}, *[None for _ in memory], *[{2: free} for _ in past]]
+    shapes = [{1: free}, {1: free}, {1: free, 2: free}, *[None for _ in memory], *[{2: free} for _ in past]]
     export(Exportable(heads, heads.decoder.step), [*step, *memory, *past], folder / "decoder_step.onnx", shapes)
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import ModuleType
 
 import msgspec
 import numpy as np
@@ -21,7 +22,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import; it report
 
 import onnxruntime
 
-GRAPH_FORMAT = 1  # raise it when a network or the export changes, so that cached graphs are rebuilt
+GRAPH_FORMAT = 2  # raise it when a network or the export changes, so that cached graphs are rebuilt
 
 log = logging.getLogger(__name__)
 
@@ -30,15 +31,20 @@ class OnnxRuntime:
     device = "cpu"
     precision = "int8"
     batch_size = 1
+    arrays: ModuleType = np
+    steps_unseen = 1
 
     def encoder(self, config: EncoderConfig) -> Graph:
-        return _open(_exported(config) / "encoder.onnx")
+        return _open(_exported(config, "encoder") / "encoder.onnx")
 
     def text(self, config: EncoderConfig) -> Graph:
         return _open(_exported(config, "text") / "text.onnx")
 
     def head(self, model: Model, name: GraphName) -> Graph:
-        return _open(_exported(model) / f"{name}.onnx")
+        return _open(_exported(model, "heads") / f"{name}.onnx")
+
+    def place(self, array: np.ndarray) -> np.ndarray:
+        return array
 
     def fetch(self, output: np.ndarray) -> np.ndarray:
         return output
@@ -55,10 +61,10 @@ def _open(path: Path) -> Graph:
     return lambda *arrays: session.run(outputs, dict(zip(inputs, arrays, strict=True)))
 
 
-def _exported(source: EncoderConfig | Model, tower: str = "encoder") -> Path:
+def _exported(source: EncoderConfig | Model, part: str) -> Path:
     """The folder of cached graphs. A child process builds it, so this one never holds torch."""
     name, identity = (source.id, source.id) if isinstance(source, Model) else (source.name, source)
-    folder = cache_folder("graphs") / (digest(GRAPH_FORMAT, identity) + "-text" * (tower == "text"))
+    folder = cache_folder("graphs") / digest(GRAPH_FORMAT, identity, part)
     if folder.is_dir():
         return folder
     with FileLock(folder.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
@@ -67,11 +73,9 @@ def _exported(source: EncoderConfig | Model, tower: str = "encoder") -> Path:
         log.info("Preparing %s for the CPU. This happens once.", name)
         if isinstance(source, Model):
             source.save(Path(scratch))
-            arguments = ["heads", scratch]
-        else:
-            arguments = [tower, msgspec.json.encode(source).decode()]
+        given = scratch if isinstance(source, Model) else msgspec.json.encode(source).decode()
         built = Path(scratch, "graphs")
-        command = [sys.executable, "-P", "-m", "ekphra.runtimes.export", *arguments, str(built)]
+        command = [sys.executable, "-P", "-m", "ekphra.runtimes.export", part, given, str(built)]
         child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
         if child.returncode:
             log.debug(child.stderr)

@@ -1,27 +1,27 @@
 """The decoder stage: a scene becomes a result."""
 
-import math
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from ekphra import judging, wording
+from ekphra import wording
 from ekphra.config import DecoderConfig
-from ekphra.english import agreeing, plural, split_words, without_ending
+from ekphra.drafts import Draft, Editor
+from ekphra.english import plural, split_words
 from ekphra.errors import ErrorCode
 from ekphra.features import Floats
 from ekphra.items import Scene
 from ekphra.model import Model
 from ekphra.naming import Namer, Sight
+from ekphra.options import Decoding
 from ekphra.results import DIGITS, LOW_CONFIDENCE, Candidate, Result
-from ekphra.runtimes import Runtime, padded, run_rows
-from ekphra.search import BeamSearch, Rules, Sampling, Search, run_searches
+from ekphra.rules import Brief, Rules
+from ekphra.runtimes import Array, Runtime, padded, run_rows
+from ekphra.search import BeamSearch, Sampling, Search
 from ekphra.stages.base import Stage
-from ekphra.vocabulary import END, NAME, UNKNOWN
-
-NAME_ALONE = 0.25  # under this confidence, the sentence around a name is more often wrong than the name
+from ekphra.vocabulary import END, UNKNOWN
 
 
 def scene_arrays(scene: Scene, model: Model, name: Floats | None = None) -> tuple[np.ndarray, ...]:
@@ -49,27 +49,19 @@ def evidence_arrays(scene: Scene, model: Model) -> tuple[np.ndarray, ...]:
     return labels, geometry, words, scores
 
 
-@dataclass(frozen=True)
-class Draft:
-    text: str  # what follows the caller's prefix
-    merit: float  # drafts are ranked by it
-    confidence: float
-    signs: tuple[float, ...] = ()  # that a calibrated confidence came from
-
-
 class DecoderStage(Stage[Scene, Result]):
     name = "decoder"
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         super().__init__(model, runtime)
         self._start, self._step = runtime.head(model, "decoder_start"), runtime.head(model, "decoder_step")
-        self._rules = Rules(model.vocabulary, model.config.decoder.max_words)
+        self._rules = Rules(model.vocabulary, model.config.decoder.max_words, runtime)
         self._namer = Namer(model, runtime) if model.config.names else None
-        if model.config.judge:
-            self._judge, self._phrases = runtime.head(model, "judge"), judging.Phrases(model.vocabulary)
+        self._judge = runtime.head(model, "judge") if model.config.judge else None
+        self._editor = Editor(model)
 
-    def group(self, item: Scene) -> int:
-        return item.decoding.width
+    def group(self, item: Scene) -> tuple[int, bool]:
+        return item.decoding.width, item.decoding.sample
 
     def process(self, items: Sequence[Scene]) -> list[Result]:
         return [self._answer(item, drafts) for item, drafts in zip(items, self.draft(items), strict=True)]
@@ -77,50 +69,42 @@ class DecoderStage(Stage[Scene, Result]):
     def draft(self, items: Sequence[Scene]) -> list[list[Draft]]:
         """Each item's captions, best first."""
         sights = [self._namer(item) if self._namer else Sight() for item in items]
-        arrays = (scene_arrays(item, self.model, sight.vector) for item, sight in zip(items, sights, strict=True))
-        state = self._start(*(padded(column, self.runtime) for column in zip(*arrays, strict=True)))
-        searches = list(map(self._search, items, sights))
-        run_searches(searches, self._step, state, self.runtime)
-        pooled = [item.features.pooled().tokens() for item in items]
-        foreseen = run_rows(self._judge, pooled, self.runtime) if self.model.config.judge else [()] * len(items)
-        return list(map(self._weigh, items, sights, searches, foreseen))
+        captions = self._search(items, sights).run(self._step, self._first_state(items, sights))
+        return list(map(self._editor, (item.decoding for item in items), sights, captions, self.foresee(items)))
+
+    def foresee(self, items: Sequence[Scene]) -> list[Floats]:
+        """How much people would use each of the judge's phrases. Without a judge there are none."""
+        if not self._judge:
+            return [np.zeros(0, np.float32)] * len(items)
+        return [
+            row for (row,) in run_rows(self._judge, [one.features.pooled().tokens() for one in items], self.runtime)
+        ]
+
+    def likelihoods(self, items: Sequence[Scene], text: str) -> np.ndarray:
+        """The log probability that a transformer gives the words of `text` that it knows, for each item."""
+        words = np.array([END, *self.model.vocabulary.encode(text), END][: self._rules.max_words + 2])
+        places, runtime = np.arange(len(words) - 1), self.runtime
+        said, visible = padded([words[:-1]], runtime), padded([np.tri(len(places), dtype=bool)], runtime)
+        every = self._step(said, places[None], visible, *self._first_state(items, [Sight()] * len(items)))[0]
+        return (runtime.fetch(every)[: len(items), places, words[1:]] * (words[1:] != UNKNOWN)).sum(axis=1)
 
     def refuse(self, scene: Scene) -> Result | None:
         if scene.decoding.words and not self._namer:
             return scene.fail(ErrorCode.INVALID_REQUEST, f"{self.model.id} can't be given words, but default can")
         return super().refuse(scene)
 
-    def _search(self, item: Scene, sight: Sight) -> Search:
-        options, judge = item.decoding, self.model.config.judge
-        opening = [*options.opening, *sight.opening.split()]
-        name = split_words(sight.name)  # neither its noun nor its "pair of" may come again
-        again = [[form] for noun in name[-1:] for form in (noun, plural(noun))] + [name[:2]] * (name[1:2] == ["of"])
-        rules = self._rules.narrowed(opening, [*wording.banned_phrases(options), *again], naming=bool(sight.name))
-        if not options.sample:
-            return BeamSearch(rules, options.width, options.width if judge else options.n_best)
-        # The image joins the seed: otherwise every image would draw the same numbers.
-        random = np.random.default_rng([options.seed, zlib.crc32(item.features.values.tobytes())])
-        return Sampling(rules, options.width, options.temperature, random)
+    def _first_state(self, items: Sequence[Scene], sights: Sequence[Sight]) -> Sequence[Array]:
+        arrays = (scene_arrays(item, self.model, sight.vector) for item, sight in zip(items, sights, strict=True))
+        return self._start(*(padded(column, self.runtime) for column in zip(*arrays, strict=True)))
 
-    def _weigh(self, item: Scene, sight: Sight, search: Search, foreseen: tuple[Floats, ...]) -> list[Draft]:
-        if sight.caption:
-            return [Draft(sight.caption, 0, sight.belief)]
-        judge, drafts = self.model.config.judge, []
-        for ids, score in search.ranked():
-            words = [self.model.vocabulary.words[index] for index in ids[len(item.decoding.opening) :]]
-            text, likelihood = " ".join(words), score / (len(words) + 1)
-            if not judge:
-                drafts.append(Draft(_named(text, sight) if sight.name else text, score, math.exp(likelihood)))
-                continue
-            expected = self._phrases.score(words, foreseen[0])
-            signs = judging.signs(expected, likelihood, sight.match)
-            confidence = sight.belief * judging.logistic(np.dot(judge.calibration, signs))
-            if NAME in (kept := without_ending(text, sight.unseen)) or not sight.name:
-                text = kept
-            if sight.name and confidence < NAME_ALONE:
-                text = f"{sight.opening} a {NAME}".lstrip()
-            drafts.append(Draft(_named(text, sight), expected + judge.likelihood * score, confidence, signs))
-        return sorted(drafts, key=lambda draft: -draft.merit)
+    def _search(self, items: Sequence[Scene], sights: Sequence[Sight]) -> Search:
+        options = [item.decoding for item in items]
+        rules, width = self._rules.narrowed(list(map(_brief, options, sights))), options[0].width
+        if not options[0].sample:
+            return BeamSearch(rules, width, [width if self.model.config.judge else one.n_best for one in options])
+        # The image joins the seed: otherwise every image would draw the same numbers.
+        seeds = [(item.decoding.seed, zlib.crc32(item.features.values.tobytes())) for item in items]
+        return Sampling(rules, width, [one.temperature for one in options], seeds)
 
     def _answer(self, item: Scene, drafts: list[Draft]) -> Result:
         options, captions = item.decoding, dict[str, float]()
@@ -132,5 +116,7 @@ class DecoderStage(Stage[Scene, Result]):
         return replace(result, objects=item.objects, attributes=attributes, pooled=item.features.pack())
 
 
-def _named(text: str, sight: Sight) -> str:
-    return agreeing(text.replace(NAME, sight.name))
+def _brief(options: Decoding, sight: Sight) -> Brief:
+    name = split_words(sight.name)  # neither its noun nor its "pair of" may come again
+    again = [[form] for noun in name[-1:] for form in (noun, plural(noun))] + [name[:2]] * (name[1:2] == ["of"])
+    return Brief([*options.opening, *sight.opening.split()], [*wording.banned_phrases(options), *again], bool(name))

@@ -1,6 +1,7 @@
 """The encoder stage: an image becomes features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from PIL import Image
 
@@ -15,11 +16,30 @@ from ekphra.runtimes import Graph, Runtime, run_rows
 from ekphra.stages.base import Stage
 from ekphra.wording import sentence
 
+Item = TypeVar("Item")
+
 
 def encode(graph: Graph | None, images: Sequence[Pixels], runtime: Runtime) -> list[Features]:
     if not graph:
         return [NO_FEATURES] * len(images)
     return [Features.round(tokens) for (tokens,) in run_rows(graph, images, runtime)]
+
+
+def encode_each(
+    graph: Graph, items: Sequence[Item], read: Callable[[Item], Pixels], runtime: Runtime
+) -> list[Features | ImageError]:
+    images: list[Pixels | ImageError] = []
+    for item in items:
+        try:
+            images.append(read(item))
+        except ImageError as error:
+            images.append(error)
+    features = iter(encode(graph, [one for one in images if not isinstance(one, ImageError)], runtime))
+    return [one if isinstance(one, ImageError) else next(features) for one in images]
+
+
+def translate(student: Graph, features: Sequence[Features], runtime: Runtime) -> list[Features]:
+    return [Features.round(tokens) for (tokens,) in run_rows(student, [one.tokens() for one in features], runtime)]
 
 
 def picture(pixels: Pixels, config: ModelConfig) -> bytes:
@@ -33,12 +53,14 @@ class EncoderStage(Stage[Request, Scene]):
         super().__init__(model, runtime)
         if model.config.needs_layout:
             raise ModelError(f"{model.id} reads layouts, not images: give it a --detector, or use describe")
-        self._graph = None if model.config.encoder == NO_ENCODER else runtime.encoder(model.config.encoder)
+        self._graph = None if model.config.encoder == NO_ENCODER else runtime.encoder(model.config.backbone)
+        self._student = runtime.head(model, "student") if model.config.student else None
 
     def process(self, items: Sequence[Request]) -> list[Scene | Result]:
         config, read = self.model.config, [self._read(item) for item in items]
         squares = [self._for_encoder(one) for one in read if not isinstance(one, Result)]
-        features = iter(encode(self._graph, squares, self.runtime))
+        encoded = encode(self._graph, squares, self.runtime)
+        features = iter(translate(self._student, encoded, self.runtime) if self._student else encoded)
         return [
             one
             if isinstance(one, Result)
@@ -49,7 +71,7 @@ class EncoderStage(Stage[Request, Scene]):
         ]
 
     def _for_encoder(self, pixels: Pixels) -> Pixels:
-        side = self.model.config.encoder.side
+        side = self.model.config.backbone.side
         return pixels if len(pixels) == side else read_pixels(Image.fromarray(pixels), side)
 
     def _read(self, item: Request) -> Pixels | Result:

@@ -7,14 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ekphra.english import split_words
 from ekphra.networks.decoder import Decoder
 from ekphra.networks.heads import Heads
 from ekphra.networks.lstm import LstmDecoder
 from ekphra.results import Result
 from ekphra.stages import STAGES
 from ekphra.vocabulary import END, UNKNOWN
-from ekphra_training.cider import Cider
+from ekphra_training.cider import cider_each
 from ekphra_training.corpus import Corpus
 from ekphra_training.evidence import Evidence
 from ekphra_training.lessons import Lessons
@@ -114,9 +113,4 @@ class CaptionObjective(Objective):
     def evaluate(self) -> float:
         """CIDEr of the serving stages' captions."""
         results = caption_corpus(self.heads, self.dev, self.device)
-        pairs = [
-            (split_words(result.caption), [split_words(text) for text in example.captions])
-            for result, example in zip(results, self.dev.examples, strict=True)
-        ]
-        cider = Cider([references for _, references in pairs])
-        return 100 * float(np.mean([cider.score([caption], references) for caption, references in pairs]))
+        return 100 * float(cider_each([result.caption for result in results], self.dev.examples).mean())
