@@ -9,10 +9,9 @@ from matplotlib.figure import Figure
 
 from benchmarks.coco import data_argument, read_split
 from ekphra import Captioner
-from ekphra.english import split_words
 from ekphra.escalation import Escalation, picture
 from ekphra.features import Features
-from ekphra_training.cider import Cider
+from ekphra_training.cider import cider_each
 from ekphra_training.text_cache import text_vectors
 
 THRESHOLDS = (0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.01)
@@ -38,12 +37,11 @@ def measure(paths: list[Path], captioner: Captioner, escalation: Escalation) -> 
 def main(data: Path, others: Path, vlm: str, images: int, plot: str) -> None:
     """DATA holds coco, and OTHERS pictures of any kind."""
     captioner, escalation, dev = Captioner(device="cpu"), Escalation(vlm, None, False, "cpu"), read_split(data, "dev")
-    references = [list(map(split_words, example.captions)) for example in dev]
-    cider, figure = Cider(references), Figure((9, 3.6), layout="constrained")
+    figure = Figure((9, 3.6), layout="constrained")
     print(escalation.rule)
 
     def by_references(results: list) -> np.ndarray:
-        return 100 * np.concatenate(list(map(cider.score, ([split_words(one.caption)] for one in results), references)))
+        return 100 * cider_each([one.caption for one in results], dev)
 
     def by_text_tower(results: list) -> np.ndarray:
         texts = text_vectors([one.caption for one in results], captioner.model.config.encoder, captioner.runtime)

@@ -11,7 +11,7 @@ import click
 import psutil
 from kafka import KafkaProducer
 
-from benchmarks import serving
+from benchmarks import interfaces
 from benchmarks.photos import folder_argument, full_size
 from ekphra.images import read_pixels, save_pixels
 from ekphra_services.kafka.admin import REQUESTS, ensure_topics
@@ -55,9 +55,9 @@ def measure(name: str, options: list[str], images: list[bytes], broker: Broker, 
     with Server(
         *options, "--kafka", broker.address, "--topic-prefix", name, "--no-create-topics", prelude=FREE
     ) as server:
-        for interface, call in serving.callers(server).items():
-            serving.rate(call, images[:WARM], callers)
-            report(f"{name}, {interface}", server, partial(serving.rate, call, images, callers))
+        for interface, call in interfaces.callers(server).items():
+            interfaces.rate(call, images[:WARM], callers)
+            report(f"{name}, {interface}", server, partial(interfaces.rate, call, images, callers))
 
         # The consumer waits for its last topic, so that the whole backlog is there when it starts.
         ensure_topics(cluster, {cluster.topic("requests"): REQUESTS})

@@ -15,7 +15,7 @@ from ekphra.parallel import map_batches
 from ekphra.runtimes import run_rows, select_runtime, usable_cores
 from ekphra.stages import AttributeStage, DecoderStage, DetectorStage
 from ekphra_training.chair import chair
-from ekphra_training.cider import Cider
+from ekphra_training.cider import cider_each
 from ekphra_training.corpus import extract
 from ekphra_training.datasets import Example
 from ekphra_training.scenes import run_stages
@@ -27,13 +27,12 @@ model, runtime = Model.load(), select_runtime("cpu")
 def ablate(data: Path) -> None:
     dev = extract(read_split(data, "dev"), model.config.encoder, runtime)
     scenes = run_stages([DetectorStage, AttributeStage], dev, model, runtime, lambda _, scene: scene)
-    references = [list(map(split_words, example.captions)) for example in dev.examples]
-    cider, decoder, whole = Cider(references), DecoderStage(model, runtime), None
+    decoder, whole = DecoderStage(model, runtime), None
     lacks = {"nothing": {}, "the layout": {"objects": ()}, "the attributes": {"attributes": ()}}
     for name, change in (lacks | {"both": {"objects": (), "attributes": ()}}).items():
         results = map_batches(decoder, (replace(scene, **change) for scene in scenes), 1, usable_cores())
         captions = [result.caption for result in results]
-        scores = 100 * np.concatenate(list(map(cider.score, ([split_words(text)] for text in captions), references)))
+        scores = 100 * cider_each(captions, dev.examples)
         whole = scores if whole is None else whole
         margin, absent = 1.96 * np.std(scores - whole) / len(scores) ** 0.5, chair(captions, dev.examples)["CHAIRs"]
         print(f"without {name}: CIDEr {scores.mean():.1f} (the difference ± {margin:.1f}), CHAIRs {absent:.1f}")

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from pathlib import Path
@@ -13,10 +14,14 @@ import numpy as np
 from benchmarks.coco import data_argument, read_split
 from ekphra.config import EncoderConfig
 from ekphra.features import Features
+from ekphra.model import Model
 from ekphra.results import Result
 from ekphra.runtimes import select_runtime
+from ekphra.stages import STAGES
 from ekphra_services.store.writer import Entry, open_writer
-from ekphra_training.corpus import Corpus, extract
+from ekphra_training.corpus import Corpus, extract, translated
+from ekphra_training.datasets import Example
+from ekphra_training.scenes import run_stages
 from ekphra_training.selection import most_useful_first
 from ekphra_training.text_cache import text_vectors
 
@@ -27,16 +32,25 @@ def entry(name: int, pooled: Features) -> Entry:
     return Entry(Result(str(name), "A caption.", pooled=pooled.pack()), 1)
 
 
-def recall(corpus: Corpus, embedding: str | None, folder: Path) -> None:
+def captioned(corpus: Corpus, model: Model) -> list[Entry]:
+    def keep(index: int, result: Result) -> Entry:
+        return Entry(replace(result, id=str(index)), 1)
+
+    return run_stages(STAGES[1:], corpus, model, select_runtime("cpu"), keep)
+
+
+def recall(examples: list[Example], name: str, embedding: str | None, folder: Path) -> None:
     """Two of each image's captions search for it."""
+    model, runtime = Model.load(name), select_runtime("cpu")
+    corpus = translated(extract(examples, model.config.backbone, runtime), model, runtime)
     owners, texts = zip(*((n, text) for n, one in enumerate(corpus.examples) for text in one.captions[:2]), strict=True)
     with open_writer(folder, ENCODER, embedding, "cpu") as writer:
-        writer.write(entry(index, corpus.features(index)) for index in range(len(corpus)))
-        store, runtime = writer.store, select_runtime("cpu")
+        writer.write(captioned(corpus, model))
+        store = writer.store
         queries = map(store.space.text, texts) if embedding else text_vectors(texts, ENCODER, runtime).numpy()
         found = ([hit.result.id for hit in store.nearest(*query)] for query in zip(queries, repeat(10), texts))
         ranks = np.array([[*ids, str(owner)].index(str(owner)) for ids, owner in zip(found, owners, strict=True)])
-    print(embedding or "text tower", *(f"R@{most} {100 * np.mean(ranks < most):.1f}" for most in (1, 5, 10)))
+    print(name, embedding or "text tower", *(f"R@{most} {100 * np.mean(ranks < most):.1f}" for most in (1, 5, 10)))
 
 
 def lookup(seen: Corpus, texts: list[str], count: int, folder: Path) -> None:
@@ -48,9 +62,8 @@ def lookup(seen: Corpus, texts: list[str], count: int, folder: Path) -> None:
         for first in range(0, count, CHUNK):
             base, plus, minus = real[random.integers(len(real), size=(3, CHUNK))]
             rounded = Features.round(base + 0.5 * (plus - minus))
-            exact.append(
-                queries @ (rounded.values / np.linalg.norm(rounded.values, axis=1, keepdims=True)).astype("f4").T
-            )
+            matrix = (rounded.values / np.linalg.norm(rounded.values, axis=1, keepdims=True)).astype("f4")
+            exact.append(queries @ matrix.T)
             writer.write(entry(first + n, Features(rounded.values[n:], rounded.scales[n:])) for n in range(CHUNK))
         writer.tidy()
         store, best = writer.store, np.argpartition(-np.hstack(exact), 10)[:, :10]
@@ -60,6 +73,7 @@ def lookup(seen: Corpus, texts: list[str], count: int, folder: Path) -> None:
     store.search("load the text tower")
     calls = {
         "a lookup": lambda n: store.nearest(queries[n], 10, texts[n]),
+        "an exact scan by NumPy": lambda n: [(matrix @ queries[n]).argpartition(-10) for _ in range(count // CHUNK)],
         "with its text": lambda n: store.search(texts[n]),
     }
     for name, call in calls.items():
@@ -74,12 +88,12 @@ def lookup(seen: Corpus, texts: list[str], count: int, folder: Path) -> None:
 @click.option("--real", default=26_500, help="Training images that they are made from.")
 def main(data: Path, split: str, count: int, real: int) -> None:
     """DATA holds coco."""
-    corpus = extract(read_split(data, split), ENCODER, runtime := select_runtime("cpu"))
+    examples = read_split(data, split)
     with tempfile.TemporaryDirectory() as scratch:
-        for embedding in (None, "ds-sje"):
-            recall(corpus, embedding, Path(scratch, str(embedding)))
-        seen = extract(most_useful_first(read_split(data, "train")), ENCODER, runtime, real)
-        lookup(seen, [one.captions[0] for one in corpus.examples[:QUERIES]], count, Path(scratch, "large"))
+        for model, embedding in (("default", None), ("default", "ds-sje"), ("fast", None)):
+            recall(examples, model, embedding, Path(scratch, f"{model}-{embedding}"))
+        seen = extract(most_useful_first(read_split(data, "train")), ENCODER, select_runtime("cpu"), real)
+        lookup(seen, [one.captions[0] for one in examples[:QUERIES]], count, Path(scratch, "large"))
 
 
 if __name__ == "__main__":

@@ -25,9 +25,9 @@ stage.read_pixels = lambda image, side: os._exit(9) if image == b"poison" else r
 """
 
 
-def renamed_model(folder: Path) -> Path:
-    """The built-in model under the folder's name, which gives it another fingerprint."""
-    model = Model.load()
+def renamed_model(folder: Path, name: str = "default") -> Path:
+    """A built-in model under the folder's name, which gives it another fingerprint."""
+    model = Model.load(name)
     replace(model, config=replace(model.config, name=folder.name)).save(folder)
     return folder
 

@@ -1,22 +1,24 @@
-"""Times gRPC, HTTP and four services on Kafka beside the library, then overloads a server. All on loopback."""
+"""Times Python, gRPC, HTTP, Kafka and Ray Serve, and overloads a server. All on loopback."""
 
+import math
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from itertools import cycle, islice
 from pathlib import Path
+from timeit import timeit
 
-import click
 import grpc
 import psutil
 import urllib3
 
 import ekphra
-from benchmarks.photos import folder_argument, full_size, link
+from benchmarks.commands import Rates, seconds
+from benchmarks.photos import KINDS, link, made_of
+from ekphra.runtimes import usable_cores
 from ekphra_services.engine import STAGE_NAMES
 from ekphra_services.kafka.reader import Reader
 from ekphra_services.kafka.settings import Cluster
@@ -25,7 +27,7 @@ from ekphra_services.v1.caption_service_pb2 import CaptionRequest
 from scripts.broker import Broker, free_port
 from scripts.processes import Server
 
-CALLERS, LONE_CALLS, OVERLOAD, OVERLOAD_SECONDS = 16, 30, 10, 20
+CALLERS, LONE_CALLS, OVERLOAD, OVERLOAD_SECONDS, SIZE_SECONDS = 16, 15, 10, 10, 8
 
 Call = Callable[[bytes], object]  # true if the image was captioned, false if it was refused
 
@@ -77,44 +79,62 @@ def overload(call: Call, images: list[bytes], capacity: float, server: Server) -
     return f"{served:.2f} images/s, refusals in {refusals[49]:.1f} ms (p99 {refusals[98]:.0f}), {memory} MB"
 
 
-def kafka_rate(photos: list[Path], count: int) -> float:
+def kafka_rate(photos: list[Path], model: str, count: int, services: Sequence[str]) -> float:
     """From the start of `ekphra submit` to the last result, once a first few images have been through."""
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         broker = stack.enter_context(Broker(scratch, free_port()))
-        for name in STAGE_NAMES:
-            stack.enter_context(Server("--stages", name, "--kafka", broker.address))
+        options = "--kafka", broker.address, "--model", model
+        for stages in services:
+            stack.enter_context(Server("--stages", stages, *options))
         reader = None
         for name, size in (("warm", 24), ("timed", count)):
             folder, start, seen = link(photos, size, scratch / name), time.perf_counter(), set()
-            submit = [sys.executable, "-m", "ekphra_services", "submit", folder, "--kafka", broker.address]
-            subprocess.run(submit, check=True, capture_output=True)
+            seconds("submit", folder, *options)
             reader = reader or stack.enter_context(closing(Reader(Cluster(broker.address), "ekphra.results", {})))
             while len(seen) < size:
                 seen.update(record.key for record in reader.poll())
         return count / (time.perf_counter() - start)
 
 
-@click.command(help=__doc__)
-@folder_argument
-@click.option("--images", "count", default=240, show_default=True, help="How many a timed run captions.")
-def main(folder: Path, count: int) -> None:
-    photos, captioner = full_size(folder), ekphra.Captioner(device="cpu")
+def ray_rate(images: list[bytes], model: str) -> float:
+    """Once it has grown to an encoder on each core."""
+    with Server("--ray", "--model", model) as server:
+        call, start = callers(server)["gRPC"], time.perf_counter()
+        while server.metric("ekphra_ray_replicas", stage="encoder") < usable_cores():
+            rate(call, images[: 4 * CALLERS], CALLERS)
+        print(f"{model}, Ray Serve: an encoder on each core after {time.perf_counter() - start:.0f} s of load")
+        served, family = rate(call, images, CALLERS), psutil.Process(server.process.pid).children(recursive=True)
+        print(f"{model}, Ray Serve: its processes hold {sum(one.memory_full_info().pss for one in family) >> 20} MB")
+        return served
+
+
+def serving(photos: list[Path], model: str, count: int) -> Rates:
+    captioner = ekphra.Captioner(model, device="cpu")
     images = [photos[number % len(photos)].read_bytes() for number in range(count)]
-    before = rate(captioner.caption, images, captioner.threads)
-    with Server() as server:
+    yield "Python", (capacity := rate(captioner.caption, images, captioner.threads))
+    with Server("--model", model) as server:
         calls = callers(server)
-        for name, value in lone_milliseconds({"in process": captioner.caption, **calls}, images).items():
-            print(f"a lone call, {name}: {value:.1f} ms")
-        rates = {name: rate(call, images, CALLERS) for name, call in calls.items()}
+        for name, value in lone_milliseconds({"Python": captioner.caption, **calls}, images).items():
+            print(f"{model}, a lone call by {name}: {value:.1f} ms")
         for name, call in calls.items():
-            print(f"{OVERLOAD} times capacity, {name}: {overload(call, images, before, server)}")
-    rates["four services and Kafka"] = kafka_rate(photos, count)
-    after = rate(captioner.caption, images, captioner.threads)
-    print(f"in process: {before:.2f} images/s before, {after:.2f} after")
-    for name, value in rates.items():
-        print(f"{name}: {value:.2f} images/s, {2 * value / (before + after):.0%}")
+            yield name, rate(call, images, CALLERS)
+            print(f"{model}, {name} at {OVERLOAD} times capacity: {overload(call, images, capacity, server)}")
+    yield "Kafka, one process", kafka_rate(photos, model, count, [",".join(STAGE_NAMES)])
+    yield "Kafka, four services", kafka_rate(photos, model, count, STAGE_NAMES)
+    yield "Ray Serve", ray_rate(images, model)
 
 
-if __name__ == "__main__":
-    main()
+def sizes(photos: list[Path], model: str) -> Rates:
+    """In Python, for some seconds each."""
+    captioner = ekphra.Captioner(model, device="cpu")
+
+    def lasting(paths: list[Path]) -> float:
+        taken = timeit(lambda: rate(captioner.caption, paths[:1] * captioner.threads, captioner.threads), number=1)
+        count = captioner.threads * math.ceil(SIZE_SECONDS / taken)
+        return rate(captioner.caption, list(islice(cycle(paths), count)), captioner.threads)
+
+    files = {kind: made_of(photos, kind) for kind in KINDS}
+    yield "COCO's JPEGs", lasting(photos)
+    for kind, path in files.items():
+        yield f"{kind}, {path.stat().st_size / 2**20:.1f} MB", lasting([path])

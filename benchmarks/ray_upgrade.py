@@ -1,7 +1,6 @@
-"""Times Ray Serve beside the library, then upgrades a model under load on two Ray nodes. All on loopback."""
+"""Upgrades a model under load on two Ray nodes. All on loopback."""
 
 import tempfile
-import time
 from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -12,7 +11,6 @@ from kafka import KafkaProducer
 
 import ekphra
 from benchmarks.photos import folder_argument, full_size
-from benchmarks.serving import CALLERS, callers, rate
 from ekphra_services.kafka.front import read_results
 from ekphra_services.kafka.reader import Reader
 from ekphra_services.kafka.settings import Cluster
@@ -21,41 +19,14 @@ from scripts.processes import Server, renamed_model, wait_for
 from scripts.ray_nodes import RayNodes
 
 
-def throughput(images: list[bytes]) -> None:
-    captioner = ekphra.Captioner(device="cpu")
-    before = rate(captioner.caption, images, captioner.threads)
-    with Server("--ray") as server:
-        call, start = callers(server)["gRPC"], time.perf_counter()
-        while server.metric("ekphra_ray_replicas", stage="encoder") < captioner.threads:
-            rate(call, images[:CALLERS], CALLERS)
-        print(f"an encoder on each core after {time.perf_counter() - start:.0f} s of load")
-        gateway = psutil.Process(server.process.pid)
-        idle, served, busy = gateway.cpu_times(), rate(call, images, CALLERS), gateway.cpu_times()
-        print(f"the gateway takes {1000 * (sum(busy[:2]) - sum(idle[:2])) / len(images):.0f} ms of processor an image")
-        family = gateway.children(recursive=True)
-        print(f"Ray's processes hold {sum(one.memory_full_info().pss for one in family) >> 20} MB")
-    after = rate(captioner.caption, images, captioner.threads)
-    print(f"in process: {before:.2f} images/s before, {after:.2f} after")
-    print(f"Ray Serve: {served:.2f} images/s, {2 * served / (before + after):.0%}")
-
-
 def upgrade(images: list[bytes]) -> None:
     """A second gateway brings the new model while a backlog is read, and then the first is stopped."""
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         broker = stack.enter_context(Broker(scratch, free_port()))
         cluster = stack.enter_context(RayNodes({"num-cpus": 1}, {"num-cpus": 1}))
-        options = [
-            "--ray",
-            "--ray-address",
-            "auto",
-            "--ray-stage",
-            "all:max=1",
-            "--ray-stage",
-            "encoder:cpus=0.6",
-            "--kafka",
-            broker.address,
-        ]
+        replicas = "--ray-stage", "all:max=1", "--ray-stage", "encoder:cpus=0.6"
+        options = "--ray", "--ray-address", "auto", *replicas, "--kafka", broker.address
         new_model = renamed_model(scratch / "new")
         ekphra.Captioner(new_model, device="cpu")
         old = stack.enter_context(Server(*options, env=cluster.env))
@@ -85,7 +56,6 @@ def _replicas(cluster: RayNodes) -> list[int]:
 def main(folder: Path, count: int) -> None:
     photos = full_size(folder)
     images = [photos[number % len(photos)].read_bytes() for number in range(count)]
-    throughput(images)
     upgrade(images)
 
 
