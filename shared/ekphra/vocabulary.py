@@ -20,7 +20,8 @@ FUNCTION_WORDS = frozenset(
 # And so has one that stops on "a" and one of these.
 MODIFIERS = frozenset(
     """traffic snow dirt grass hair body soccer tennis fire parking living dining cell teddy cloudy sunny snowy grassy
-    wooden large small big little young old white black red blue green yellow brown""".split()  # noqa: SIM905
+    wooden large small big little young old white black red blue green yellow brown painted parked stuffed
+    tiled fenced crowded""".split()  # noqa: SIM905
 )
 
 

@@ -1,9 +1,8 @@
 """Runs a job, alone or on each worker of a process group."""
 
-import ctypes
-import platform
 from collections.abc import Callable
 
+from ekphra import memory
 from ekphra.model import Stored
 from ekphra_training import workers
 from ekphra_training.captioner import train_captioner
@@ -22,16 +21,8 @@ TRAINERS: dict[type, Callable[..., Stored]] = {
 
 def train(job: Job, report: Report = lambda metrics: None) -> Stored:
     """Write a model to the job's output. Called again after an interruption, it goes on from the checkpoints."""
-    _keep_freed_memory()
+    memory.keep_freed_blocks(memory.TRAINING)
     model = TRAINERS[type(job.recipe)](job, job.recipe, Phases(job, report))
     if workers.rank() == 0:
         model.save(job.output)
     return model
-
-
-def _keep_freed_memory() -> None:
-    """glibc otherwise hands each large tensor's pages back to the kernel, and faults them in again every step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        for setting in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(setting, 2**30)

@@ -8,6 +8,7 @@ import warnings
 
 import click
 
+from ekphra import memory
 from ekphra_services.cli.caption import caption
 from ekphra_services.cli.describe import describe
 from ekphra_services.cli.embedding import classify, retrieve
@@ -50,6 +51,7 @@ def main() -> None:
     for package in ("ekphra", "ekphra_services", "ekphra_training"):
         logging.getLogger(package).setLevel(logging.INFO)
     warnings.filterwarnings("ignore", module="PIL")  # whatever matters about an image is in its result
+    memory.keep_freed_blocks(memory.SERVING)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(ekphra.main(prog_name="ekphra", standalone_mode=False))

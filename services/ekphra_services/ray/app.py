@@ -8,6 +8,7 @@ import ray
 from ray import serve
 from ray.serve.config import AutoscalingContext
 
+from ekphra import memory
 from ekphra.items import Item
 from ekphra.model import Model
 from ekphra.runtimes import GPU_BATCH, moved
@@ -22,6 +23,7 @@ class Replica:
         self, model: str, detector: str | None, stage: str, device: str, threads: int, *others: object
     ) -> None:
         """`others` are there only because Serve deploys what its first deployment is given."""
+        memory.keep_freed_blocks(memory.SERVING)
         self._engine = Engine(Model.load(model, detector), [stage], {}, Sources(), device, threads)
         self._stage, self._held = stage, 0
 
