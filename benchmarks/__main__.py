@@ -14,7 +14,7 @@ from ekphra.runtimes import select_runtime, usable_cores
 from ekphra_training.corpus import extract
 
 PARTS = ("commands", "profile", "sizes", "serving", "search", "training", "peers")
-CIDER = {"default": 121.8, "fast": 112.0}  # from the model card
+CIDER = {"default": 121.8, "fast": 113.5}  # from the model card
 
 
 def draw(rates: dict[str, float], path: Path) -> None:

@@ -137,4 +137,4 @@ def sizes(photos: list[Path], model: str) -> Rates:
     files = {kind: made_of(photos, kind) for kind in KINDS}
     yield "COCO's JPEGs", lasting(photos)
     for kind, path in files.items():
-        yield f"{kind}, {path.stat().st_size / 2**20:.1f} MB", lasting([path])
+        yield f"{kind}, {path.stat().st_size >> 10} KB", lasting([path])

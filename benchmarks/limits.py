@@ -18,7 +18,7 @@ from benchmarks.commands import EKPHRA
 from benchmarks.photos import folder_argument, full_size, link, made_of
 from ekphra.images import MAX_BYTES, MAX_PIXELS
 
-OPTIONS = "--model", "fast", "--device", "cpu"
+OPTIONS = "--model", "fast", "--device", "cpu", "--json"
 FAR = 300  # images of a folder that are captioned
 
 
@@ -34,7 +34,7 @@ def finish(*arguments: str | Path, cap: int = resource.RLIM_INFINITY) -> tuple[l
 def grow(thumbnail: Path, count: int, scratch: Path) -> None:
     folder, output = link([thumbnail], count, scratch / str(count)), scratch / f"{count}.jsonl"
     start = time.perf_counter()
-    with psutil.Popen([EKPHRA, "caption", folder, "--json", *OPTIONS], stdout=subprocess.PIPE) as run:
+    with psutil.Popen([EKPHRA, "caption", folder, *OPTIONS], stdout=subprocess.PIPE) as run:
         marks = [(line, time.perf_counter(), run.memory_info().rss >> 20) for line in islice(run.stdout, FAR)]
         run.kill()
     print(f"{count} files: the first result in {marks[0][1] - start:.1f} s; {marks[20][2]} MB, then {marks[-1][2]}")
@@ -75,7 +75,7 @@ def main(folder: Path, caps: list[int]) -> None:
             for path in paths:
                 path.write_bytes(content)
             for cap in caps:
-                results, cost = finish(*paths, photos[0], "--json", cap=cap << 20)
+                results, cost = finish(*paths, photos[0], cap=cap << 20)
                 outcomes = [one["error"]["code"] if "error" in one else "captioned" for one in results]
                 print(f"{name}, twice, and a photo, in {cap} MB: {', '.join(outcomes)}; {cost}", flush=True)
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
 
 from conftest import encoded, photo
-from ekphra import ErrorCode, ImageError
+from ekphra import ErrorCode, ImageError, images
 from ekphra.images import MAX_BYTES, PixelBudget, is_blank, read_pixels
 
 SIDE = 224
@@ -195,3 +195,11 @@ def test_the_pixel_budget_makes_a_second_large_image_wait():
         threading.Thread(target=second).start()
         assert not entered.wait(0.1)
     assert entered.wait(10)
+
+
+@pytest.mark.parametrize(("progressive", "side"), [(False, 250), (True, 2000)])
+def test_a_jpeg_counts_for_the_pixels_that_its_decoder_holds(progressive, side, monkeypatch):
+    held, hold = [], images._budget.hold
+    monkeypatch.setattr(images._budget, "hold", lambda pixels: (held.append(pixels), hold(pixels))[1])
+    read_pixels(encoded(photo().resize((2000, 2000)), "JPEG", progressive=progressive), 224)
+    assert held == [side**2]

@@ -72,12 +72,14 @@ def read_pixels(source: Source, side: int, square: bool = True) -> Pixels:
     try:
         if isinstance(source, Image.Image):
             _check_area(source)
-            return _reduced(source, side, square)
+            return _reduced(source, side, square, source.width * source.height)
         check_length(len(source))
         with Image.open(io.BytesIO(source), formats=FORMATS) as image:
             _check_area(image)
+            whole = image.width * image.height
             image.draft(None, (side, side))
-            return _reduced(image, side, square)
+            # However small its draft, a progressive JPEG's decoder holds all of it.
+            return _reduced(image, side, square, whole if image.info.get("progressive") else image.width * image.height)
     except (ImageError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -153,8 +155,8 @@ def _check_area(image: Image.Image) -> None:
         raise ImageError(ErrorCode.TOO_LARGE, message)
 
 
-def _reduced(image: Image.Image, side: int, square: bool) -> Pixels:
-    with _budget.hold(image.width * image.height):
+def _reduced(image: Image.Image, side: int, square: bool, held: int) -> Pixels:
+    with _budget.hold(held):
         image.load()  # turns a TIFF upright and drops its tag, so the orientation is read afterwards
         turn = TO_UPRIGHT.get(_orientation(image))
         profile = image.info.get("icc_profile")
