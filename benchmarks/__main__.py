@@ -51,7 +51,7 @@ def main(data: Path, parts: tuple[str, ...], models: tuple[str, ...], images: in
                 rates[model, name] = rate
                 print(f"{model}, {name}: {rate:.2f} images/s", flush=True)
         if "profile" in parts:
-            hardware.profile(photos[:60], model)
+            hardware.profile(photos[:40], model)
         yardsticks.append(peers.captioning(peers.YARDSTICK))
     if "search" in parts:
         with tempfile.TemporaryDirectory() as scratch:

@@ -1,7 +1,7 @@
 """Where an image's time goes, and how near the encoder comes to the processor's limit. Every core is kept busy."""
 
 import time
-from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,35 +11,28 @@ import ekphra
 from ekphra.config import EncoderConfig
 from ekphra.images import read_pixels
 from ekphra.parallel import map_batches
-from ekphra.runtimes import usable_cores
 from ekphra.runtimes.onnx import onnxruntime
 
 DEPTH = 12  # of both built-in transformer encoders
+SIDE = 1536
 
 
-def seconds_each(work, items) -> np.ndarray:
-    def run(batch):
-        start = time.thread_time()
-        work(*batch)
-        return [time.thread_time() - start]
-
-    return np.array(list(map_batches(run, items, 1, usable_cores())))
+def seconds(work, *arguments) -> float:
+    start = time.thread_time()
+    work(*arguments)
+    return time.thread_time() - start
 
 
-def peak() -> float:
-    """A core's 8-bit operations a second, on the best of several sizes of matrix product."""
-
-    def rate(rows: int, side: int) -> float:
-        weights = numpy_helper.from_array(np.ones((side, side), np.int8), "w")
-        x, y = map(helper.make_tensor_value_info, "xy", (TensorProto.UINT8, TensorProto.INT32), (None, None))
-        graph = helper.make_graph([helper.make_node("MatMulInteger", ["x", "w"], ["y"])], "peak", [x], [y], [weights])
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 21)])
-        session, inputs = onnxruntime.InferenceSession(model.SerializeToString(), options), np.ones((rows, side), "u1")
-        return 2 * rows * side**2 / np.median(seconds_each(lambda _: session.run(None, {"x": inputs}), range(40)))
-
-    return max(rate(rows, side) for rows in (192, 1536) for side in (768, 1536))
+def multiplier():
+    """A call that multiplies two large 8-bit matrices, which is the most that a core can do."""
+    weights = numpy_helper.from_array(np.ones((SIDE, SIDE), np.int8), "w")
+    x, y = map(helper.make_tensor_value_info, "xy", (TensorProto.UINT8, TensorProto.INT32), (None, None))
+    graph = helper.make_graph([helper.make_node("MatMulInteger", ["x", "w"], ["y"])], "peak", [x], [y], [weights])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 21)])
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return partial(session.run, None, {"x": np.ones((SIDE, SIDE), np.uint8)})
 
 
 def operations(encoder: EncoderConfig) -> float:
@@ -49,15 +42,22 @@ def operations(encoder: EncoderConfig) -> float:
 
 
 def profile(photos: list[Path], model: str) -> None:
-    captioner, times = ekphra.Captioner(model, device="cpu"), Counter()
+    """The parts take turns on each image, so that a drift in the machine's speed touches all alike."""
+    captioner, multiply = ekphra.Captioner(model, device="cpu"), multiplier()
     encoder = captioner.model.config.backbone
-    graph, pixels = captioner.runtime.encoder(encoder), [read_pixels(path, encoder.side)[None] for path in photos]
-    times["reading"] = seconds_each(lambda path: read_pixels(path, encoder.side), photos).mean()
-    times["network"] = seconds_each(graph, pixels).mean()
-    items = list(map(ekphra.Request, photos))
-    for stage in captioner.stages:
-        inputs, items = items, []
-        times[stage.name] = seconds_each(lambda one, run=stage, made=items: made.extend(run([one])), inputs).mean()
-    print(f"{model}, ms of a core:", ", ".join(f"{name} {1000 * seconds:.1f}" for name, seconds in times.items()))
-    rate, most = operations(encoder) / times["network"], peak()
-    print(f"{model}, the encoder's network: {rate / 1e9:.0f} of a core's {most / 1e9:.0f} GOPS, {rate / most:.0%}")
+    network = captioner.runtime.encoder(encoder)
+
+    def run(batch: list[Path]) -> list[dict[str, float]]:
+        items, pixels = [ekphra.Request(batch[0])], read_pixels(batch[0], encoder.side)
+        times = {"reading": seconds(read_pixels, batch[0], encoder.side), "network": seconds(network, pixels[None])}
+        times["product"] = seconds(multiply)
+        for stage in captioner.stages:
+            start, items = time.thread_time(), stage(items)
+            times[stage.name] = time.thread_time() - start
+        return [times]
+
+    runs = list(map_batches(run, photos, 1, captioner.threads))
+    times = {name: np.median([one[name] for one in runs]) for name in runs[0]}
+    rate, peak = operations(encoder) / times["network"], 2 * SIDE**3 / times.pop("product")
+    print(f"{model}, ms of a core:", ", ".join(f"{name} {1000 * taken:.1f}" for name, taken in times.items()))
+    print(f"{model}, the encoder's network: {rate / 1e9:.0f} of a core's {peak / 1e9:.0f} GOPS, {rate / peak:.0%}")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
-BATCH, TOKENS, SECONDS = 8, 11, 25
+BATCH, TOKENS, SECONDS = 8, 11, 20
 YARDSTICK = "BLIP-base"
 # As their papers give it, on the whole Karpathy test split: Li et al. 2022, and Wang et al. 2022.
 PUBLISHED_CIDER = {YARDSTICK: 133.3, "BLIP-large": 136.7, "GIT-base": 131.4}
@@ -44,7 +44,7 @@ def _build(name: str):
 
 
 def _rate(run: Callable[[int], object], batch: int) -> float:
-    run(1)
+    run(batch)
     start, images = time.perf_counter(), 0
     while time.perf_counter() - start < SECONDS:
         run(batch)

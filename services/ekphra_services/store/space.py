@@ -12,9 +12,9 @@ from ekphra.features import Features, Floats
 from ekphra.items import Scene
 from ekphra.judging import Phrases
 from ekphra.model import Model
-from ekphra.parallel import batches
+from ekphra.parallel import map_batches
 from ekphra.results import Result
-from ekphra.runtimes import select_runtime
+from ekphra.runtimes import default_threads, select_runtime
 from ekphra.stages import DecoderStage
 from ekphra.text import TextTower
 
@@ -29,6 +29,7 @@ class TowerSpace:
     def __init__(self, encoder: EncoderConfig, device: str) -> None:
         self._runtime, model = select_runtime(device), Model.load()
         self._tower, self._phrases = TextTower(encoder, self._runtime), Phrases(model.vocabulary)
+        self._threads = default_threads(self._runtime)
         self._decoder = DecoderStage(model, self._runtime) if model.config.encoder == encoder else None
 
     def text(self, description: str) -> Floats:
@@ -36,14 +37,17 @@ class TowerSpace:
 
     def amend(self, description: str, images: Seen) -> np.ndarray:
         """What to add to these images' scores: how much sooner people would describe each so."""
-        if not (self._decoder and images):
+        if not ((decoder := self._decoder) and images):
             return np.zeros(len(images))
-        (columns, values), fits = self._phrases.vector(split_words(description)), list[float]()
+        columns, values = self._phrases.vector(split_words(description))
+
+        def fit(run: list[Scene]) -> list[float]:
+            judged = np.array([(np.log(row[columns] + 1e-9) * values).sum() for row in decoder.foresee(run)])
+            return (JUDGE_SHARE * judged + DECODER_SHARE * decoder.likelihoods(run, description)).tolist()
+
         scenes = (Scene(result.model, pooled, result.objects, result.attributes) for result, pooled in images)
-        for run in batches(scenes, self._runtime.batch_size):
-            judged = np.array([(np.log(row[columns] + 1e-9) * values).sum() for row in self._decoder.foresee(run)])
-            fits.extend(JUDGE_SHARE * judged + DECODER_SHARE * self._decoder.likelihoods(run, description))
-        return np.array(fits) - np.mean(fits)
+        fits = np.array(list(map_batches(fit, scenes, self._runtime.batch_size, self._threads)))
+        return fits - fits.mean()
 
 
 class JointSpace:

@@ -21,9 +21,9 @@ from ekphra_services.store.space import JointSpace, TowerSpace
 FORMAT = 1
 MANIFEST, EMBEDDING, TABLE = "store.json", "embedding", "images"
 MAX_TEXT, MAX_HITS = 1000, 100
-PROBES = 64  # of the index's partitions
+PROBES = 48  # of the index's partitions
 SHORTLIST = 15
-REFINED = 16  # times as many of the index's best guesses are scored exactly
+REFINED = 10  # times as many of the index's best guesses are scored exactly
 
 
 @dataclass(frozen=True)
