@@ -7,7 +7,7 @@ from PIL import Image
 
 from ekphra.config import NO_ENCODER, BackEndConfig, ModelConfig
 from ekphra.errors import ImageError, ModelError
-from ekphra.features import NO_FEATURES, Features
+from ekphra.features import NO_FEATURES, Features, Floats
 from ekphra.images import Pixels, is_blank, is_on_white, read_pixels, save_pixels
 from ekphra.items import Request, Scene
 from ekphra.model import Model
@@ -16,17 +16,17 @@ from ekphra.runtimes import Graph, Runtime, run_rows
 from ekphra.stages.base import Stage
 from ekphra.wording import sentence
 
-Item = TypeVar("Item")
+In = TypeVar("In")
 
 
-def encode(graph: Graph | None, images: Sequence[Pixels], runtime: Runtime) -> list[Features]:
+def encode(graph: Graph | None, images: Sequence[Pixels | Floats], runtime: Runtime) -> list[Features]:
     if not graph:
         return [NO_FEATURES] * len(images)
     return [Features.round(tokens) for (tokens,) in run_rows(graph, images, runtime)]
 
 
 def encode_each(
-    graph: Graph, items: Sequence[Item], read: Callable[[Item], Pixels], runtime: Runtime
+    graph: Graph, items: Sequence[In], read: Callable[[In], Pixels], runtime: Runtime
 ) -> list[Features | ImageError]:
     images: list[Pixels | ImageError] = []
     for item in items:
@@ -39,7 +39,7 @@ def encode_each(
 
 
 def translate(student: Graph, features: Sequence[Features], runtime: Runtime) -> list[Features]:
-    return [Features.round(tokens) for (tokens,) in run_rows(student, [one.tokens() for one in features], runtime)]
+    return encode(student, [one.tokens() for one in features], runtime)
 
 
 def picture(pixels: Pixels, config: ModelConfig) -> bytes:
