@@ -11,7 +11,7 @@ from benchmarks import commands, hardware, interfaces, peers, search
 from benchmarks.coco import data_argument, read_split
 from benchmarks.photos import full_size
 from ekphra.runtimes import select_runtime, usable_cores
-from ekphra_training.corpus import extract
+from ekphra_training.data.corpus import extract
 
 PARTS = ("commands", "profile", "sizes", "serving", "search", "training", "peers")
 CIDER = {"default": 121.8, "fast": 113.5}  # from the model card

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from ekphra_training.datasets import Example, read_examples
+from ekphra_training.data.example import Example
+from ekphra_training.data.readers import read_examples
 
 data_argument = click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 

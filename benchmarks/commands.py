@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.photos import link
-from ekphra.files import cache_folder
-from ekphra_training.datasets import Example
+from ekphra.system.files import cache_folder
+from ekphra_training.data.example import Example
 from ekphra_training.recipes import FINE_TUNE
 
 EKPHRA = Path(sys.executable).with_name("ekphra")

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 
 from benchmarks.coco import data_argument, read_split
 from ekphra import Captioner
-from ekphra.escalation import Escalation, picture
-from ekphra.features import Features
-from ekphra_training.cider import cider_each
-from ekphra_training.text_cache import text_vectors
+from ekphra.schema.features import Features
+from ekphra.vlm.escalation import Escalation, picture
+from ekphra_training.data.text_cache import text_vectors
+from ekphra_training.metrics.cider import cider_each
 
 THRESHOLDS = (0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.01)
 

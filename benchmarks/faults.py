@@ -16,7 +16,7 @@ import psutil
 from kafka import KafkaProducer
 
 from benchmarks.photos import folder_argument, full_size, made_of
-from ekphra_services.engine import STAGE_NAMES
+from ekphra_services.engine.engine import STAGE_NAMES
 from ekphra_services.kafka.admin import REQUESTS, ensure_topics
 from ekphra_services.kafka.front import read_results
 from ekphra_services.kafka.reader import Reader

@@ -8,10 +8,10 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 import ekphra
-from ekphra.config import EncoderConfig
-from ekphra.images import read_pixels
-from ekphra.parallel import map_batches
+from ekphra.images.decode import read_pixels
+from ekphra.models.config import EncoderConfig
 from ekphra.runtimes.onnx import onnxruntime
+from ekphra.system.parallel import map_batches
 
 DEPTH = 12  # of both built-in transformer encoders
 SIDE = 1536

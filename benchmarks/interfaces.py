@@ -19,7 +19,7 @@ import ekphra
 from benchmarks.commands import Rates, seconds
 from benchmarks.photos import KINDS, link, made_of
 from ekphra.runtimes import usable_cores
-from ekphra_services.engine import STAGE_NAMES
+from ekphra_services.engine.engine import STAGE_NAMES
 from ekphra_services.kafka.reader import Reader
 from ekphra_services.kafka.settings import Cluster
 from ekphra_services.rpc.contract import CAPTION_SERVICE, stub

@@ -13,7 +13,7 @@ from kafka import KafkaProducer
 
 from benchmarks import interfaces
 from benchmarks.photos import folder_argument, full_size
-from ekphra.images import read_pixels, save_pixels
+from ekphra.images.decode import read_pixels, save_pixels
 from ekphra_services.kafka.admin import REQUESTS, ensure_topics
 from ekphra_services.kafka.settings import Cluster
 from scripts.broker import Broker, free_port
@@ -25,13 +25,17 @@ WARM = 300
 FREE = """
 from dataclasses import replace
 from ekphra.stages import STAGES
+from ekphra.stages.base import Batch
 def repeating(process, first):
-    def repeat(self, items):
-        first or first.extend(process(self, items[:1]))
-        return [replace(first[0], id=item.id) for item in items]
+    def repeat(self, batch):
+        first or first.append(process(self, replace(batch, items=batch.items[:1])))
+        return replace(first[0], items=[replace(first[0].items[0], id=item.id) for item in batch.items])
     return repeat
 for stage in STAGES:
     stage.process = repeating(stage.process, [])
+STAGES[0].prepare = lambda self, item, read=STAGES[0].prepare, first=[]: replace(
+    (first or first.append(read(self, item)) or first)[0], id=item.id
+)
 """
 
 

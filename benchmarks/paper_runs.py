@@ -11,21 +11,22 @@ from pathlib import Path
 import click
 from PIL import Image
 
-from ekphra.model import EmbeddingModel, Model
+from ekphra.models.model import EmbeddingModel, Model
 from ekphra.networks.embedding import JointEmbedding
 from ekphra.networks.weights import load_weights
-from ekphra.options import Decoding
 from ekphra.runtimes import select_runtime
+from ekphra.schema.options import Decoding
 from ekphra.stages import STAGES, DecoderStage
-from ekphra_training.analyses import nearest_words, novelty
-from ekphra_training.corpus import extract
-from ekphra_training.datasets import Example, read_examples
-from ekphra_training.imageless import true_attributes
-from ekphra_training.job import Job
-from ekphra_training.objectives.embedding import zero_shot
+from ekphra_training.data.corpus import extract
+from ekphra_training.data.example import Example
+from ekphra_training.data.imageless import true_attributes
+from ekphra_training.data.readers import read_examples
+from ekphra_training.data.scenes import predict_corpus
+from ekphra_training.metrics.analyses import nearest_words, novelty
+from ekphra_training.metrics.zero_shot import zero_shot
 from ekphra_training.recipes import RECIPES
-from ekphra_training.scenes import run_stages
-from ekphra_training.train import train
+from ekphra_training.trainers.job import Job
+from ekphra_training.trainers.train import train
 
 RUNS = [
     *(f"flickr8k/{name}" for name in RECIPES if name.startswith(("show-", "att-", "max-", "con-"))),
@@ -70,7 +71,7 @@ def observe(model: Model | EmbeddingModel, job: Job, data: Path, name: str) -> d
         return {measure: values.tolist() for measure, values in zero_shot(network, test, by_folder=True).items()}
 
     def results(corpus=test, decoding=Decoding(), stages=STAGES[1:]):
-        return run_stages(stages, corpus, model, runtime, lambda _, outcome: outcome, decoding)
+        return predict_corpus(stages, corpus, model, runtime, lambda _, outcome: outcome, decoding)
 
     written, notes = {"": results()}, {}
     if model.config.name == "show-and-tell":

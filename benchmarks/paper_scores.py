@@ -10,7 +10,7 @@ from pycocoevalcap.bleu.bleu_scorer import BleuScorer
 from pycocoevalcap.cider.cider import Cider
 
 from benchmarks.paper_runs import RUNS, read_split
-from ekphra_training.scoring import tokenize
+from ekphra_training.metrics.scoring import tokenize
 
 RESAMPLES = 2000
 COMPARED = [

@@ -7,7 +7,7 @@ import click
 import pillow_heif
 from PIL import Image
 
-from ekphra.files import cache_folder, digest, replacing
+from ekphra.system.files import cache_folder, digest, replacing
 
 FULL_SIZE = 500  # pixels on the long side
 PHONE, LARGE = (4032, 3024), (8064, 6048)

@@ -1,4 +1,4 @@
-"""What each kind of evidence adds to the captions, and how the judge agrees with Flickr8k's experts."""
+"""What each kind of evidence adds to the captions, and how the reranker agrees with Flickr8k's experts."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,25 +8,25 @@ import numpy as np
 from scipy.stats import kendalltau
 
 from benchmarks.coco import data_argument, read_split
-from ekphra.english import split_words
-from ekphra.judging import Phrases
-from ekphra.model import Model
-from ekphra.parallel import map_batches
+from ekphra.language.phrases import Phrases
+from ekphra.models.model import Model
 from ekphra.runtimes import run_rows, select_runtime, usable_cores
+from ekphra.schema.words import split_words
 from ekphra.stages import AttributeStage, DecoderStage, DetectorStage
-from ekphra_training.chair import chair
-from ekphra_training.cider import cider_each
-from ekphra_training.corpus import extract
-from ekphra_training.datasets import Example
-from ekphra_training.scenes import run_stages
-from ekphra_training.text_cache import text_vectors
+from ekphra.system.parallel import map_batches
+from ekphra_training.data.corpus import extract
+from ekphra_training.data.example import Example
+from ekphra_training.data.scenes import predict_corpus
+from ekphra_training.data.text_cache import text_vectors
+from ekphra_training.metrics.chair import chair
+from ekphra_training.metrics.cider import cider_each
 
 model, runtime = Model.load(), select_runtime("cpu")
 
 
 def ablate(data: Path) -> None:
     dev = extract(read_split(data, "dev"), model.config.encoder, runtime)
-    scenes = run_stages([DetectorStage, AttributeStage], dev, model, runtime, lambda _, scene: scene)
+    scenes = predict_corpus([DetectorStage, AttributeStage], dev, model, runtime, lambda _, scene: scene)
     decoder, whole = DecoderStage(model, runtime), None
     lacks = {"nothing": {}, "the layout": {"objects": ()}, "the attributes": {"attributes": ()}}
     for name, change in (lacks | {"both": {"objects": (), "attributes": ()}}).items():
@@ -46,11 +46,11 @@ def against_experts(folder: Path) -> None:
     names, captions = sorted({row[0] for row in rows}), sorted({texts[row[1]] for row in rows})
     corpus = extract([Example(name, folder / "Images" / name, ()) for name in names], model.config.encoder, runtime)
     pooled = {name: corpus.features(index).pooled() for index, name in enumerate(names)}
-    judge, phrases = runtime.head(model, "judge"), Phrases(model.vocabulary)
-    foreseen = {name: run_rows(judge, [one.tokens()], runtime)[0][0] for name, one in pooled.items()}
+    reranker, phrases = runtime.head(model, "reranker"), Phrases(model.vocabulary)
+    phrase_weights = {name: run_rows(reranker, [one.tokens()], runtime)[0][0] for name, one in pooled.items()}
     vectors = dict(zip(captions, text_vectors(captions, model.config.encoder, runtime).numpy(), strict=True))
     scorers = {
-        "the judge": lambda image, text: phrases.score(split_words(text), foreseen[image]),
+        "the reranker": lambda image, text: phrases.score(split_words(text), phrase_weights[image]),
         "the text tower": lambda image, text: vectors[text] @ pooled[image].direction(),
     }
     ratings = [int(rating) for row in rows for rating in row[2:]]

@@ -12,18 +12,18 @@ import click
 import numpy as np
 
 from benchmarks.coco import data_argument, read_split
-from ekphra.config import EncoderConfig
-from ekphra.features import Features
-from ekphra.model import Model
-from ekphra.results import Result
+from ekphra.models.config import EncoderConfig
+from ekphra.models.model import Model
 from ekphra.runtimes import select_runtime
+from ekphra.schema.features import Features
+from ekphra.schema.results import Result
 from ekphra.stages import STAGES
 from ekphra_services.store.writer import Entry, open_writer
-from ekphra_training.corpus import Corpus, extract, translated
-from ekphra_training.datasets import Example
-from ekphra_training.scenes import run_stages
-from ekphra_training.selection import most_useful_first
-from ekphra_training.text_cache import text_vectors
+from ekphra_training.data.corpus import Corpus, extract, translated
+from ekphra_training.data.example import Example
+from ekphra_training.data.scenes import predict_corpus
+from ekphra_training.data.selection import most_useful_first
+from ekphra_training.data.text_cache import text_vectors
 
 ENCODER, QUERIES, CHUNK = EncoderConfig(), 100, 50_000
 
@@ -36,7 +36,7 @@ def captioned(corpus: Corpus, model: Model) -> list[Entry]:
     def keep(index: int, result: Result) -> Entry:
         return Entry(replace(result, id=str(index)), 1)
 
-    return run_stages(STAGES[1:], corpus, model, select_runtime("cpu"), keep)
+    return predict_corpus(STAGES[1:], corpus, model, select_runtime("cpu"), keep)
 
 
 def recall(examples: list[Example], name: str, embedding: str | None, folder: Path) -> None:

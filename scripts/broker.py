@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from ekphra.files import cache_folder
+from ekphra.system.files import cache_folder
 
 VERSION = "4.3.1"
 ARTIFACTS = [

@@ -15,7 +15,7 @@ import psutil
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from ekphra.model import Model
+from ekphra.models.model import Model
 
 # A prelude: the image b"poison" kills the process.
 POISON = """

@@ -1,36 +1,25 @@
 import contextlib
-import io
 import json
 import os
-import shutil
 import subprocess
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import boto3
 import pytest
-import skimage.data
 import trustme
 from botocore.exceptions import BotoCoreError, ClientError
 from hypothesis import settings
-from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import ekphra
 from scripts.broker import Broker, free_port
 from scripts.processes import Server, wait_for
+from tests.support.common import CAT, COFFEE, PHOTOS, REPOSITORY, program
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests share the cores, and torch's threads spin while they wait for each other
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
-
-REPOSITORY = Path(__file__).parent.parent
-PHOTOS = Path(skimage.data.data_dir)
-CAT, COFFEE, ASTRONAUT, MOTORCYCLE = (
-    PHOTOS / name for name in ("chelsea.png", "coffee.png", "astronaut.png", "motorcycle_left.png")
-)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -57,33 +46,6 @@ def sample(shared):
 @pytest.fixture(scope="session")
 def captioner():
     return ekphra.Captioner(device="cpu")
-
-
-def encoded(image, form="PNG", **options):
-    buffer = io.BytesIO()
-    image.save(buffer, form, **options)
-    return buffer.getvalue()
-
-
-def photo(path=CAT):
-    with Image.open(path) as image:
-        return image.convert("RGB")
-
-
-def command(*arguments):
-    return [sys.executable, "-m", "ekphra_services", *map(str, arguments)]
-
-
-def run(*arguments, status=0, stdin=b"", **options):
-    done = subprocess.run(command(*arguments), input=stdin, capture_output=True, timeout=600, **options)
-    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
-    assert done.returncode == status, done.stderr
-    assert "Traceback" not in done.stderr
-    return done
-
-
-def program(name):
-    return shutil.which(name) or pytest.skip(f"it needs {name}")
 
 
 @pytest.fixture
@@ -182,6 +144,6 @@ def browser():
 
 @pytest.fixture
 def stream(request, serve):
-    from streams import Stream
+    from tests.support.streams import Stream
 
     return Stream(os.environ.get("EKPHRA_TEST_KAFKA") or request.getfixturevalue("own_broker").address, serve)

@@ -14,13 +14,13 @@ import grpc
 import msgspec
 from PIL import Image
 
-from ekphra.errors import ImageError
-from ekphra.images import Source, check_length, read_file, square_png
-from ekphra.items import Request
-from ekphra.layouts import read_layout
-from ekphra.options import Decoding
+from ekphra.describer import read_layout
+from ekphra.images.decode import check_length, read_file, square_png
 from ekphra.requests import as_request, as_requests
-from ekphra.results import Hit, Result
+from ekphra.schema.errors import ImageError
+from ekphra.schema.items import Request, Source
+from ekphra.schema.options import Decoding
+from ekphra.schema.results import Hit, Result
 from ekphra_services import wire
 from ekphra_services.rpc.contract import CAPTION_SERVICE, call_metadata, image_error, open_channel, stub
 from ekphra_services.security import Security

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from tqdm import tqdm
 
 from ekphra.captioner import Captioner
-from ekphra.options import Decoding
-from ekphra.paths import path_id
-from ekphra.results import ESCALATION_FAILED
-from ekphra_services.inputs import STDIN, fetched_requests, list_inputs
+from ekphra.images.paths import path_id
+from ekphra.schema.options import Decoding
+from ekphra.schema.results import ESCALATION_FAILED
+from ekphra_services.inputs.listing import STDIN, fetched_requests, list_inputs
 from ekphra_services.outputs.base import Output
 from ekphra_services.outputs.formats import printable
 

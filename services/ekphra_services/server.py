@@ -13,12 +13,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from ekphra.config import BackEndConfig
-from ekphra.escalation import Escalation
-from ekphra.files import digest
-from ekphra.model import Model
-from ekphra_services.engine import STAGE_NAMES, Engine, Remote
-from ekphra_services.kafka.escalation import EscalationHandler
+from ekphra.models.config import BackEndConfig
+from ekphra.models.model import Model
+from ekphra.system.files import digest
+from ekphra.vlm.escalation import Escalation
+from ekphra_services.engine.engine import LARGER_MODEL, STAGE_NAMES, Engine, Remote
+from ekphra_services.inputs.sources import Sources
 from ekphra_services.kafka.front import Front
 from ekphra_services.kafka.handler import Handler
 from ekphra_services.kafka.publisher import Publisher
@@ -29,7 +29,6 @@ from ekphra_services.ray.session import ray_session
 from ekphra_services.rpc.remote import RemoteStage
 from ekphra_services.rpc.server import GrpcServer
 from ekphra_services.security import Security
-from ekphra_services.sources import Sources
 from ekphra_services.web.app import build_app
 from ekphra_services.web.server import HttpServer
 
@@ -142,7 +141,7 @@ async def _serve(config: ServeConfig, model: Model, application: "Application | 
             protobuf, runs = config.result_format == "protobuf", groupby(STAGE_NAMES, config.stages.__contains__)
             handlers = [Handler(engine, list(stages), route, publisher, protobuf) for own, stages in runs if own]
             if escalation and STAGE_NAMES[-1] in config.stages:
-                handlers.append(EscalationHandler(engine, route, publisher, protobuf))
+                handlers.append(Handler(engine, [LARGER_MODEL], route, publisher, protobuf))
             workers += [Worker(handler, config.max_lag, config.session_timeout) for handler in handlers]
         await _run(config, engine, front, workers)
 

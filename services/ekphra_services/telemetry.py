@@ -9,7 +9,7 @@ from opentelemetry import propagate, trace
 from prometheus_client import Counter, Gauge, Histogram
 from pythonjsonlogger.json import JsonFormatter
 
-from ekphra.results import Result
+from ekphra.schema.results import Result
 
 RESULTS = Counter("ekphra_results", "Results given, by error code or ok", ["transport", "outcome"])
 REQUEST_SECONDS = Histogram("ekphra_request_seconds", "From a call's arrival to its result", ["transport"])

@@ -1,20 +1,21 @@
 """Between the library's items and protobuf messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 
 import msgspec
 import numpy as np
 from google.protobuf.json_format import MessageToDict
 
-from ekphra.errors import ErrorCode
-from ekphra.features import Features
-from ekphra.items import Request, Scene, Ticket
-from ekphra.layouts import MAX_OBJECTS
-from ekphra.options import Decoding
-from ekphra.results import Attribute, Box, Object, Result
+from ekphra.describer import MAX_OBJECTS
+from ekphra.schema.errors import ErrorCode
+from ekphra.schema.features import Features
+from ekphra.schema.items import Item, Request, Scene, Ticket
+from ekphra.schema.options import Decoding
+from ekphra.schema.results import Attribute, Box, Object, Result
 from ekphra_services.v1 import caption_service_pb2, result_pb2, stage_services_pb2
 
+MAX_PREVIEW_SIDE = 4096
 MAX_TICKET_BYTES = 64 * 1024  # an id and its metadata, which come back in every result
 
 
@@ -71,11 +72,12 @@ def scene_to_proto(scene: Scene) -> stage_services_pb2.Scene:
         attributes=msgspec.to_builtins(scene.attributes),
         picture=scene.picture,
         on_white=scene.on_white,
+        previews=scene.previews,
     )
 
 
 def scene_from_proto(message: stage_services_pb2.Scene) -> Scene | Result:
-    ticket = Ticket(id=message.id, metadata=dict(message.metadata))
+    ticket = Ticket(id=message.id, metadata=dict(message.metadata), previews=dict(message.previews))
     objects = _objects(message.objects)
     attributes = tuple(Attribute(one.word, one.score) for one in message.attributes)
     try:
@@ -95,12 +97,18 @@ def scene_from_proto(message: stage_services_pb2.Scene) -> Scene | Result:
 
 def outcome_to_proto(item: Scene | Result) -> stage_services_pb2.Outcome:
     if isinstance(item, Result):
-        return stage_services_pb2.Outcome(result=result_to_proto(item))
+        return stage_services_pb2.Outcome(result=result_to_proto(item), previews=item.previews)
     return stage_services_pb2.Outcome(scene=scene_to_proto(item))
 
 
 def outcome_from_proto(message: stage_services_pb2.Outcome) -> Scene | Result:
-    return result_from_proto(message.result) if message.HasField("result") else scene_from_proto(message.scene)
+    if message.HasField("result"):
+        return replace(result_from_proto(message.result), previews=dict(message.previews))
+    return scene_from_proto(message.scene)
+
+
+def with_preview_sides(item: Item | Reference, sides: Sequence[int]) -> Item | Reference:
+    return replace(item, previews={min(max(side, 1), MAX_PREVIEW_SIDE): b"" for side in sides[:2]})
 
 
 def layout_from_proto(message: caption_service_pb2.DescribeLayoutRequest) -> tuple[tuple[Object, ...], Ticket]:

@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ekphra.errors import ErrorCode, ImageError, ModelError
+from ekphra.schema.errors import ErrorCode, ImageError, ModelError
 
 if TYPE_CHECKING:
     from ekphra.captioner import Captioner
-    from ekphra.embedding import Embedder
-    from ekphra.items import Request
-    from ekphra.layouts import Describer
-    from ekphra.options import Decoding
-    from ekphra.results import Result
+    from ekphra.describer import Describer
+    from ekphra.embedder import Embedder
+    from ekphra.schema.items import Request
+    from ekphra.schema.options import Decoding
+    from ekphra.schema.results import Result
 
 __all__ = [
     "Captioner",
@@ -27,11 +27,11 @@ __all__ = [
 
 _HOMES = {
     "Captioner": "captioner",
-    "Decoding": "options",
-    "Describer": "layouts",
-    "Embedder": "embedding",
-    "Request": "items",
-    "Result": "results",
+    "Decoding": "schema.options",
+    "Describer": "describer",
+    "Embedder": "embedder",
+    "Request": "schema.items",
+    "Result": "schema.results",
 }
 
 

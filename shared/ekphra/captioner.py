@@ -8,17 +8,18 @@ from typing import Any
 
 from PIL import Image
 
-from ekphra.errors import ImageError
-from ekphra.escalation import Escalation, picture
-from ekphra.images import Source, read_pixels
-from ekphra.items import Request
-from ekphra.model import Model
-from ekphra.options import Decoding
-from ekphra.parallel import complete, map_batches
+from ekphra.images.decode import read_pixels
+from ekphra.models.model import Model
 from ekphra.requests import as_request, as_requests
-from ekphra.results import Result
 from ekphra.runtimes import default_threads, select_runtime
-from ekphra.stages import STAGES
+from ekphra.schema.errors import ImageError
+from ekphra.schema.items import Item, Request, Source
+from ekphra.schema.options import Decoding
+from ekphra.schema.results import Result
+from ekphra.stages import STAGES, run_stages
+from ekphra.stages.larger_model import LargerModelStage
+from ekphra.system.parallel import complete, map_batches
+from ekphra.vlm.escalation import Escalation
 
 
 class Captioner:
@@ -40,8 +41,9 @@ class Captioner:
             raise ValueError("threads must be at least 1")
         self.model = model if isinstance(model, Model) else Model.load(model, detector)
         self.escalation = Escalation.chosen(escalate, escalate_below, decoder, device)
-        self._slow_threads = self.escalation.vlm.threads if self.escalation else 1
         self.runtime = select_runtime(device)
+        self._larger = self.escalation and LargerModelStage(self.escalation, self.runtime)
+        self._slow_threads = self._larger.threads if self._larger else 1
         self.stages = [stage(self.model, self.runtime) for stage in STAGES]
         self.threads = threads or default_threads(self.runtime)
 
@@ -59,20 +61,20 @@ class Captioner:
         begun = map_batches(self._begin, items, self.runtime.batch_size, self.threads)
         return complete(begun, self._slow_threads, in_order)
 
-    def run(self, batch: Sequence[Request | Result]) -> list[Result]:
-        items: list[Any] = list(batch)
-        for stage in self.stages:
-            items = stage(items)
-        return items
+    def run(self, batch: Sequence[Item]) -> list[Result]:
+        """The model's own stages."""
+        return run_stages(self.stages, batch)
 
-    def _begin(self, batch: Sequence[Request | Result]) -> list[Result | Callable[[], Result]]:
+    def _begin(self, batch: Sequence[Request | Result]) -> Sequence[Result | Callable[[], Result]]:
         """Each item's result, or the call to the larger model that will give it."""
-        return [
-            partial(self.escalation, result, picture(item.image))
-            if self.escalation and self.escalation.wants(result) and isinstance(item, Request)
-            else result
-            for item, result in zip(batch, self.run(batch), strict=True)
-        ]
+        if not (larger := self._larger):
+            return self.run(batch)
+
+        def ask(first: Result) -> Result:
+            return larger.settle(first, larger([first])[0])
+
+        results = self.run(list(map(larger.with_preview, batch)))
+        return [partial(ask, result) if larger.wants(result) else result for result in results]
 
     def _detach(self, request: Request) -> Request | Result:
         """Copy what the caller may close or reuse for the next frame while this one waits."""
@@ -81,7 +83,9 @@ class Captioner:
         if not isinstance(request.image, Image.Image):
             return request
         try:
-            square = Image.fromarray(read_pixels(request.image, self.model.config.side))  # it also checks the image
-            return replace(request, image=request.image.copy() if self.escalation else square)
+            if self.escalation:
+                read_pixels(request.image, 1)  # so that a bad image fails alone
+                return replace(request, image=request.image.copy())
+            return replace(request, image=Image.fromarray(read_pixels(request.image, self.model.config.side)))
         except ImageError as error:
             return request.fail(error.code, error.message)

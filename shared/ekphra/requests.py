@@ -4,10 +4,9 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from ekphra.images import Source
-from ekphra.items import Request
-from ekphra.options import Decoding
-from ekphra.paths import find_images, path_id
+from ekphra.images.paths import find_images, path_id
+from ekphra.schema.items import Request, Source
+from ekphra.schema.options import Decoding
 
 
 def as_requests(images: Source | Iterable[Source | Request], decoding: Decoding) -> Iterator[Request]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ekphra.config import (
+from ekphra.models.config import (
     NO_ENCODER,
     RESNET,
     AttributesConfig,
@@ -11,14 +11,14 @@ from ekphra.config import (
     DetectorConfig,
     EmbeddingConfig,
     EncoderConfig,
-    JudgeConfig,
     LstmConfig,
     ModelConfig,
     NamesConfig,
+    RerankerConfig,
     SourcesConfig,
     StudentConfig,
 )
-from ekphra_training.loop import Schedule
+from ekphra_training.engine.loop import Schedule
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,15 @@ class Recipe:
     captions: Schedule
     detector: Schedule = Schedule(6, 128, 0.002, 0.05, evaluations=1)
     attributes: Schedule = Schedule(6, 128, 0.002, 0.1, evaluations=1)
-    judge: Schedule = Schedule(4.5, 256, 0.003, 0.2, evaluations=1)
-    imagination: Schedule | None = None  # with it, every record that isn't encoded gets imagined images
+    reranker: Schedule = Schedule(4.5, 256, 0.003, 0.2, evaluations=1)
+    synthesis: Schedule | None = None  # with it, every record that isn't encoded gets synthetic images
     self_critical: Schedule | None = None
     self_critical_share: float = 0.5  # of that phase's change to the weights that is kept; all of it reads worse
     least_steps: int = 0  # of the captions phase, which a small data set would otherwise fall short of
     imageless: bool = False  # whether records with boxes and no image teach the decoder
     balanced: bool = False  # whether the detector sees rare objects more often
     least_word_count: int = 5
-    phrases: int = 14000  # that the judge knows
+    phrases: int = 14000  # that the reranker knows
     attribute_words: int = 1000
     doubtful_share: float = 0.1  # of dev captions, flagged low_confidence
 
@@ -68,31 +68,20 @@ FINE_TUNE = Recipe(None, Schedule(3, 16, 0.0002, 0.05, evaluations=2), least_ste
 DEFAULT = Recipe(
     ModelConfig(
         "default",
-        format=3,
         detector=DetectorConfig(threshold=0.15, same_object=0.35),
         attributes=SourcesConfig(width=512, sources=("mlp",)),
         decoder=DecoderConfig(objects=8, summaries=6, grid=False),
-        judge=JudgeConfig(),
+        reranker=RerankerConfig(),
         names=NamesConfig(),
     ),
     detector=Schedule(4.5, 24, 0.002, 0.05, evaluations=1),
     balanced=True,
-    imagination=Schedule(6, 256, 0.002, 0.1, evaluations=1),
+    synthesis=Schedule(6, 256, 0.002, 0.1, evaluations=1),
     attributes=Schedule(6, 256, 0.003, 0.2, evaluations=1),
     captions=Schedule(4, 128, 0.0025, 0.2, muon=True, evaluations=2),
     self_critical=Schedule(0.8, 32, 0.0001, evaluations=4),
     self_critical_share=0.7,
     least_word_count=8,
-)
-
-# It needs no text tower. Its attributes and its decoder read the grid.
-DEFAULT_1 = Recipe(
-    ModelConfig("default"),
-    detector=Schedule(2.5, 24, 0.002, 0.05, evaluations=1),
-    attributes=Schedule(3, 64, 0.002, 0.1, evaluations=1),
-    captions=Schedule(3, 96, 0.0025, 0.2, muon=True, evaluations=1),
-    self_critical=Schedule(1, 32, 0.00008, evaluations=4),
-    imageless=True,
 )
 
 SMOKE = Recipe(
@@ -115,7 +104,7 @@ LSTM = Schedule(10, 256, 0.002, 0.3, evaluations=3, momentum=0.0)
 
 def _lstm(name: str, detector: bool = False, attributes: SourcesConfig | None = None, **decoder: Any) -> Recipe:
     encoder = RESNET if detector or decoder.get("image", True) else NO_ENCODER
-    model = ModelConfig(name, 2, encoder, DetectorConfig() if detector else None, attributes, LstmConfig(**decoder))
+    model = ModelConfig(name, encoder, DetectorConfig() if detector else None, attributes, LstmConfig(**decoder))
     return Recipe(model, LSTM, least_steps=600)
 
 
@@ -168,5 +157,5 @@ _NAMED: list[Recipe | EmbeddingRecipe] = [
     ),
 ]
 
-RECIPES: dict[str, AnyRecipe] = {"fine-tune": FINE_TUNE, "fast": StudentRecipe(), "default-1": DEFAULT_1}
+RECIPES: dict[str, AnyRecipe] = {"fine-tune": FINE_TUNE, "fast": StudentRecipe()}
 RECIPES |= {recipe.model.name: recipe for recipe in _NAMED if recipe.model}

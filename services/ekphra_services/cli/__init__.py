@@ -8,7 +8,7 @@ import warnings
 
 import click
 
-from ekphra import memory
+from ekphra.system import memory
 from ekphra_services.cli.caption import caption
 from ekphra_services.cli.describe import describe
 from ekphra_services.cli.embedding import classify, retrieve

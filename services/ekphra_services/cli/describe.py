@@ -21,8 +21,8 @@ def describe(layout: BinaryIO, as_json: bool, model: str, device: str, **options
     """
     from dataclasses import replace
 
-    from ekphra.layouts import MAX_LAYOUT_BYTES, Describer
-    from ekphra.paths import path_id
+    from ekphra.describer import MAX_LAYOUT_BYTES, Describer
+    from ekphra.images.paths import path_id
 
     result = Describer(model, device=device).describe(layout.read(MAX_LAYOUT_BYTES + 1), **options)
     captions = [one.caption for one in result.candidates] or [result.caption]

@@ -26,7 +26,7 @@ def classify(classes: Path, paths: tuple[str, ...], model: str, as_json: bool, d
     import msgspec
     import numpy as np
 
-    from ekphra.embedding import Embedder
+    from ekphra.embedder import Embedder
 
     try:
         described = msgspec.convert(json.loads(classes.read_bytes()), dict[str, str | list[str]])
@@ -48,7 +48,7 @@ def classify(classes: Path, paths: tuple[str, ...], model: str, as_json: bool, d
 @shared_options
 def retrieve(text: str, count: int, paths: tuple[str, ...], model: str, as_json: bool, device: str) -> int:
     """List the images that suit a description best."""
-    from ekphra.embedding import Embedder
+    from ekphra.embedder import Embedder
 
     embedder, failed = Embedder(model, device=device), list[str]()
     meaning = embedder.text([text])

@@ -52,12 +52,12 @@ def evaluate(
         raise click.BadParameter(f"{save} exists", param_hint="--save")
     require_extra("train")
 
-    from ekphra.model import EmbeddingModel, open_model
-    from ekphra_training import scoring
-    from ekphra_training.analyses import novelty
-    from ekphra_training.average_precision import average_precision
-    from ekphra_training.datasets import read_examples
-    from ekphra_training.datasets.coco import read_results, write_results
+    from ekphra.models.model import EmbeddingModel, open_model
+    from ekphra_training.data.readers import read_examples
+    from ekphra_training.data.readers.coco import read_results, write_results
+    from ekphra_training.metrics import scoring
+    from ekphra_training.metrics.analyses import novelty
+    from ekphra_training.metrics.average_precision import average_precision
 
     opened = open_model(model, detector)
     layouts = not isinstance(opened, EmbeddingModel) and opened.config.needs_layout
@@ -96,8 +96,8 @@ def neighbours(words: tuple[str, ...], model: str) -> None:
     """List each word's nearest neighbours in a model's word embedding."""
     require_extra("train")
 
-    from ekphra.model import Model
-    from ekphra_training.analyses import nearest_words
+    from ekphra.models.model import Model
+    from ekphra_training.metrics.analyses import nearest_words
 
     loaded = Model.load(model)
     for word in words:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from ekphra.options import Decoding
+from ekphra.schema.options import Decoding
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

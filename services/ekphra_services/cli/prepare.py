@@ -14,9 +14,9 @@ def prepare(models: tuple[str, ...], detector: str | None) -> None:
     By default they are default and layout, which are all that a server uses.
     """
     from ekphra.captioner import Captioner
-    from ekphra.layouts import Describer
-    from ekphra.model import Model
-    from ekphra.text import TextTower
+    from ekphra.describer import Describer
+    from ekphra.language.text_tower import TextTower
+    from ekphra.models.model import Model
 
     for name in models or ["default", "layout"]:
         if Model.load(name).config.needs_layout:

@@ -76,7 +76,7 @@ def serve(
     Every option is also a variable: --http-port is EKPHRA_HTTP_PORT.
     """
     from ekphra_services import server
-    from ekphra_services.engine import STAGE_NAMES
+    from ekphra_services.engine.engine import STAGE_NAMES
     from ekphra_services.ray.scaling import parse_settings
     from ekphra_services.telemetry import start_telemetry
 

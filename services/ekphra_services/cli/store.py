@@ -45,7 +45,7 @@ def index(paths: tuple[str, ...], store: Path, embedding: str | None, prune: boo
     import functools
 
     from ekphra.captioner import Captioner
-    from ekphra.model import Model
+    from ekphra.models.model import Model
     from ekphra_services.job import run_job
     from ekphra_services.store.output import StoreOutput
     from ekphra_services.store.writer import open_writer

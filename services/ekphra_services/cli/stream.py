@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ekphra.options import Decoding
+from ekphra.schema.options import Decoding
 from ekphra_services.cli.kafka_options import FromEnvironment, cluster_options, spill_option, take_route, topic_options
 from ekphra_services.cli.options import decoding_options, detector_option
 from ekphra_services.kafka.settings import Route
@@ -43,7 +43,7 @@ def submit(paths: tuple[str, ...], spill: str | None, model: str, detector: str 
     """
     import asyncio
 
-    from ekphra.model import Model
+    from ekphra.models.model import Model
     from ekphra_services.kafka.submit import submit_paths
 
     with connected(options) as route:

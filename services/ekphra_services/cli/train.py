@@ -62,12 +62,12 @@ def train(
 
     from tqdm.contrib.logging import logging_redirect_tqdm
 
-    from ekphra.config import LstmConfig
-    from ekphra.model import Model, open_model
+    from ekphra.models.config import LstmConfig
+    from ekphra.models.model import Model, open_model
     from ekphra_services.ray.session import ray_session
-    from ekphra_training.datasets import read_examples, with_model_captions
-    from ekphra_training.job import Job
+    from ekphra_training.data.readers import read_examples, with_model_captions
     from ekphra_training.recipes import RECIPES, Recipe, StudentRecipe
+    from ekphra_training.trainers.job import Job
 
     if not (chosen := RECIPES.get(recipe)):
         raise click.BadParameter(f"choose from {', '.join(RECIPES)}", param_hint="--recipe")
@@ -96,11 +96,11 @@ def train(
     with job.claim(), logging_redirect_tqdm():
         if workers or ray_address:
             with ray_session(ray_address):
-                from ekphra_training.ray_train import train_on_ray
+                from ekphra_training.trainers.ray_train import train_on_ray
 
                 train_on_ray(job, workers or 1)
         else:
-            from ekphra_training.train import train
+            from ekphra_training.trainers.train import train
 
             train(job)
     click.echo(f"Wrote {open_model(output).id} to {output}")

@@ -10,15 +10,15 @@ from typing import Any
 
 from kafka.errors import KafkaError
 
-from ekphra.errors import ErrorCode, ImageError
-from ekphra.images import check_length, square_png
-from ekphra.items import Request
-from ekphra.results import Result
+from ekphra.images.decode import check_length, square_png
+from ekphra.schema.errors import ErrorCode, ImageError
+from ekphra.schema.items import Request
+from ekphra.schema.results import Result
+from ekphra_services.inputs.sources import Sources
 from ekphra_services.kafka import admin, records
 from ekphra_services.kafka.publisher import TOO_LARGE, Publisher
 from ekphra_services.kafka.reader import Reader, read_cursor
 from ekphra_services.kafka.settings import MAX_RECORD_BYTES, Route
-from ekphra_services.sources import Sources
 from ekphra_services.telemetry import trace_headers
 from ekphra_services.wire import Reference
 

@@ -9,15 +9,12 @@ from typing import Any, NamedTuple
 from kafka.errors import KafkaError
 from opentelemetry.trace import SpanKind
 
-from ekphra import escalation
-from ekphra.errors import ErrorCode
-from ekphra.escalation import Doubt
-from ekphra.items import Item, Request, Scene, Ticket
-from ekphra.results import Failure, Result
-from ekphra_services.backoff import Backoff
-from ekphra_services.batcher import Priority
-from ekphra_services.engine import STAGE_NAMES, Engine
-from ekphra_services.escalator import ESCALATION
+from ekphra.schema.errors import ErrorCode
+from ekphra.schema.items import Item, Request, Scene, Ticket
+from ekphra.schema.results import Failure, Result
+from ekphra_services.engine.backoff import Backoff
+from ekphra_services.engine.batcher import Priority
+from ekphra_services.engine.engine import LARGER_MODEL, STAGE_NAMES, Engine
 from ekphra_services.kafka import admin, records
 from ekphra_services.kafka.publisher import TOO_LARGE, Publisher
 from ekphra_services.kafka.records import Record
@@ -31,10 +28,9 @@ log = logging.getLogger(__name__)
 
 
 class Reading(NamedTuple):
-    item: Item | Reference | Doubt
+    item: Item | Reference
     origin: str  # where its request was
     output: str  # where its result goes
-    picture: bytes = b""  # for a larger model
     finished: bool = False  # by an earlier stage
 
 
@@ -45,19 +41,15 @@ class Handler:
         self.engine, self.stages, self.route = engine, stages, route
         self._publisher, self._protobuf = publisher, protobuf
         self.first = stages[0] == STAGE_NAMES[0]
-        own, later = route.before(stages[0], engine.model.id), dict(pairwise(STAGE_NAMES)).get(stages[-1])
+        own, later = route.before(stages[0], engine.model.id), dict(pairwise(engine.pipeline)).get(stages[-1])
         self.group, self.inputs = (route.first_group, route.inputs) if self.first else (own, [own])
         self.next_topic = route.before(later, engine.model.id) if later else None
-        self._decodes, self._escalation = (
-            stages[-1] == STAGE_NAMES[-1],
-            engine.escalator and engine.escalator.escalation,
-        )
-        self._doubts = route.before(ESCALATION, engine.model.id) if self._escalation and self._decodes else None
+        self._later, self._decodes = later, stages[-1] == STAGE_NAMES[-1]
 
     def topics(self) -> dict[str, dict[str, str]]:
         return {
             **dict.fromkeys(self.inputs, admin.REQUESTS if self.first else admin.HANDOFFS),
-            **dict.fromkeys(filter(None, [self.next_topic, self._doubts]), admin.HANDOFFS),
+            **dict.fromkeys(filter(None, [self.next_topic]), admin.HANDOFFS),
             self.route.results: admin.RESULTS,
             self.route.dead_letters: admin.DEAD_LETTERS,
         }
@@ -69,12 +61,10 @@ class Handler:
         """Return once the outcome is acknowledged. It is sent after that of the key's `earlier` record."""
         record, source = Record.of(consumed), records.place(consumed)
         with span(f"process {consumed.topic}", record.texts, SpanKind.CONSUMER):
-            item, origin, output, picture, finished = self.read(record, source)
+            item, origin, output, finished = self.read(record, source)
             request = record.with_headers(trace_headers())
             fetched = await _patiently(self.engine.fetch, item, Backoff("source", record=source))
-            item = await _patiently(compute, fetched, Backoff("stage", record=source))
-            if self._escalation and isinstance(fetched, Request) and (isinstance(item, Scene) or self._onward(item)):
-                picture = await asyncio.to_thread(escalation.picture, fetched.image)
+            item = fetched if finished else await _patiently(compute, fetched, Backoff("stage", record=source))
             if earlier:
                 await asyncio.shield(earlier)
 
@@ -84,7 +74,7 @@ class Handler:
                 if self._decodes:
                     request = records.with_vector(request, outcome, self.engine.model.config.encoder)
                 if topic := self._onward(outcome):
-                    await self._store(topic, records.handoff_record(request, outcome, origin, output, picture), source)
+                    await self._store(topic, records.handoff_record(request, outcome, origin, output), source)
                 else:
                     await self._store(output, records.result_record(request, outcome, self._protobuf), source)
                     count("kafka", outcome)
@@ -96,21 +86,19 @@ class Handler:
                 await deliver(Record(record.key and record.key[:256], b""), failure, set_aside=True)
 
     def _onward(self, outcome: Any) -> str | None:
-        """Results pass through later stages too, to stay in order with their key's other records."""
-        return (
-            self._doubts if self._doubts and self._escalation and self._escalation.wants(outcome) else self.next_topic
-        )
+        """Results pass through later stages too, to stay in order with their key, but they skip the slow one."""
+        return None if self._later == LARGER_MODEL and not self.engine.wants(LARGER_MODEL, outcome) else self.next_topic
 
     def read(self, record: Record, source: str) -> Reading:
         if self.first:
             origin = record.texts.get(records.ORIGIN, source)[:512]
             return Reading(records.read_request(record, origin, self.route), origin, self.route.results)
         try:
-            item, origin, output, picture = records.read_handoff(record)
+            item, origin, output = records.read_handoff(record)
         except ValueError as error:
             failure = Ticket(id=source).fail(ErrorCode.INVALID_REQUEST, f"the record can't be read: {error}")
             return Reading(failure, source, self.route.results)
-        return Reading(item, origin, output, picture, finished=isinstance(item, Result))
+        return Reading(item, origin, output, finished=not self.engine.wants(self.stages[0], item))
 
     async def _set_aside(self, record: Record, failure: Failure, origin: str, source: str) -> None:
         log.warning("Set aside: %s", failure.message, extra={"record": source, "code": failure.code})
@@ -135,7 +123,7 @@ class Handler:
 
 
 async def _patiently(step: Callable[[Any], Awaitable[Item]], item: Any, backoff: Backoff) -> Item:
-    if isinstance(item, Result):
+    if isinstance(item, Result) and item.error:
         return item
     while isinstance(outcome := await step(item), Result) and outcome.error and outcome.error.code.retryable:
         await asyncio.sleep(backoff.after(outcome.error.message))

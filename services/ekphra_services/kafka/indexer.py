@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
-from ekphra_services.backoff import Backoff
+from ekphra_services.engine.backoff import Backoff
 from ekphra_services.kafka import admin, records
 from ekphra_services.kafka.consumer import Member
 from ekphra_services.kafka.front import read_results

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from kafka import KafkaProducer
 from kafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
 
-from ekphra.images import MAX_BYTES
+from ekphra.images.decode import MAX_BYTES
 from ekphra_services.kafka.records import Record
 from ekphra_services.kafka.settings import Cluster
 

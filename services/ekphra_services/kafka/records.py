@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 from google.protobuf.message import DecodeError
 
-from ekphra.config import EncoderConfig
-from ekphra.errors import ErrorCode
-from ekphra.features import Features
-from ekphra.items import Request, Scene, Ticket
-from ekphra.model import encoder_id
-from ekphra.results import Failure, Result
+from ekphra.models.config import EncoderConfig
+from ekphra.models.model import encoder_id
+from ekphra.schema.errors import ErrorCode
+from ekphra.schema.features import Features
+from ekphra.schema.items import Request, Scene, Ticket
+from ekphra.schema.results import Failure, Result
 from ekphra_services import wire
 from ekphra_services.kafka.settings import Route
 from ekphra_services.v1 import caption_service_pb2, result_pb2, stage_services_pb2
@@ -86,19 +86,27 @@ def _field(document: Any, path: str, kind: Any) -> Any:
     return document
 
 
-def handoff_record(request: Record, item: Scene | Result, origin: str, output_topic: str, picture: bytes) -> Record:
-    outcome = wire.outcome_to_proto(item)
+def handoff_record(request: Record, item: Scene | Result, origin: str, output_topic: str) -> Record:
+    outcome, picture = (
+        wire.outcome_to_proto(replace(item, previews={})),
+        max(item.previews.items(), default=(0, b""))[1],
+    )
     handoff = stage_services_pb2.Handoff(outcome=outcome, origin=origin, output_topic=output_topic, picture=picture)
     return replace(request, value=handoff.SerializeToString())
 
 
-def read_handoff(record: Record) -> tuple[Scene | Result, str, str, bytes]:
-    """The item, its origin, its output topic and any picture. Raises `ValueError` if the record is none of ours."""
+def read_handoff(record: Record) -> tuple[Scene | Result, str, str]:
+    """The item, its origin and its output topic. Raises `ValueError` if the record is none of ours."""
     try:
         handoff = stage_services_pb2.Handoff.FromString(record.value)
         if not (handoff.output_topic and handoff.HasField("outcome")):
             raise ValueError("it is incomplete")
-        return wire.outcome_from_proto(handoff.outcome), handoff.origin, handoff.output_topic, handoff.picture
+        previews = {0: handoff.picture} if handoff.picture else {}
+        return (
+            replace(wire.outcome_from_proto(handoff.outcome), previews=previews),
+            handoff.origin,
+            handoff.output_topic,
+        )
     except (DecodeError, msgspec.DecodeError) as error:
         raise ValueError(error) from error
 

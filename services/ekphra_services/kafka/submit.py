@@ -10,13 +10,13 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ekphra.errors import ErrorCode, ImageError
-from ekphra.images import read_file
-from ekphra.items import Request
-from ekphra.options import Decoding
-from ekphra.paths import path_id
-from ekphra_services.backoff import Backoff
-from ekphra_services.inputs import S3, list_inputs, local_request
+from ekphra.images.decode import read_file
+from ekphra.images.paths import path_id
+from ekphra.schema.errors import ErrorCode, ImageError
+from ekphra.schema.items import Request
+from ekphra.schema.options import Decoding
+from ekphra_services.engine.backoff import Backoff
+from ekphra_services.inputs.listing import S3, list_inputs, local_request
 from ekphra_services.kafka.front import Front
 from ekphra_services.kafka.publisher import Publisher
 from ekphra_services.kafka.settings import Route

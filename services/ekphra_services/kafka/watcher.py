@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 
-from ekphra_services.backoff import Backoff
+from ekphra_services.engine.backoff import Backoff
 from ekphra_services.kafka.admin import Admin
 from ekphra_services.kafka.handler import Handler
 from ekphra_services.telemetry import KAFKA_LAG, KAFKA_PAUSED

@@ -7,10 +7,10 @@ import time
 from functools import partial
 from typing import Any
 
-from ekphra.errors import ErrorCode
-from ekphra.items import Item, Request, Scene
-from ekphra_services.backoff import Backoff
-from ekphra_services.engine import MAX_CRASHES
+from ekphra.schema.errors import ErrorCode
+from ekphra.schema.items import Item, Request, Scene
+from ekphra_services.engine.backoff import Backoff
+from ekphra_services.engine.engine import MAX_CRASHES
 from ekphra_services.kafka.consumer import Member
 from ekphra_services.kafka.handler import Handler
 from ekphra_services.kafka.progress import Progress

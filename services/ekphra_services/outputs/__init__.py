@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ekphra.files import cache_folder, digest
+from ekphra.system.files import cache_folder, digest
 from ekphra_services.outputs.base import Output, Stream
 from ekphra_services.outputs.file import ResultsFile
 from ekphra_services.outputs.formats import FORMATS, Settings

@@ -2,7 +2,7 @@
 
 from typing import BinaryIO, Self
 
-from ekphra.results import Result
+from ekphra.schema.results import Result
 from ekphra_services.outputs.formats import Format
 
 

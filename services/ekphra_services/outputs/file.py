@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
-from ekphra.files import replacing
-from ekphra.paths import path_id
-from ekphra.results import Result
+from ekphra.images.paths import path_id
+from ekphra.schema.results import Result
+from ekphra.system.files import replacing
 from ekphra_services.outputs.base import Output
 from ekphra_services.outputs.formats import Format
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
-from ekphra.escalation import Escalation
-from ekphra.options import Decoding
-from ekphra.results import ESCALATION_FAILED, Result
+from ekphra.schema.options import Decoding
+from ekphra.schema.results import ESCALATION_FAILED, Result
+from ekphra.vlm.escalation import Escalation
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ekphra.files import replacing
-from ekphra.parallel import batches
+from ekphra.system.files import replacing
+from ekphra.system.parallel import batches
 from ekphra_services.outputs.file import ResultsFile, refusal
 from ekphra_services.outputs.formats import JsonLines, Settings
 

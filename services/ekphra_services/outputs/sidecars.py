@@ -5,11 +5,11 @@ from collections import Counter
 from functools import lru_cache
 from pathlib import Path
 
-from ekphra.errors import ErrorCode
-from ekphra.files import replacing
-from ekphra.items import Ticket
-from ekphra.paths import has_image_suffix, path_id
-from ekphra.results import Result
+from ekphra.images.paths import has_image_suffix, path_id
+from ekphra.schema.errors import ErrorCode
+from ekphra.schema.items import Ticket
+from ekphra.schema.results import Result
+from ekphra.system.files import replacing
 from ekphra_services.outputs.base import Output
 from ekphra_services.outputs.formats import captions
 

@@ -8,14 +8,14 @@ import ray
 from ray import serve
 from ray.serve.config import AutoscalingContext
 
-from ekphra import memory
-from ekphra.items import Item
-from ekphra.model import Model
+from ekphra.models.model import Model
 from ekphra.runtimes import GPU_BATCH, moved
-from ekphra_services.batcher import Priority
-from ekphra_services.engine import Engine
+from ekphra.schema.items import Item
+from ekphra.system import memory
+from ekphra_services.engine.batcher import Priority
+from ekphra_services.engine.engine import Engine
+from ekphra_services.inputs.sources import Sources
 from ekphra_services.ray.scaling import plan
-from ekphra_services.sources import Sources
 
 
 class Replica:

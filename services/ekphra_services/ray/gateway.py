@@ -9,8 +9,8 @@ from typing import Any
 from ray import serve
 from ray.exceptions import RayError
 
-from ekphra_services.backoff import Backoff
-from ekphra_services.engine import STAGE_NAMES, Engine
+from ekphra_services.engine.backoff import Backoff
+from ekphra_services.engine.engine import STAGE_NAMES, Engine
 from ekphra_services.ray.app import build
 from ekphra_services.ray.stage import ServeStage
 from ekphra_services.telemetry import RAY_REPLICAS

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from ekphra_services.engine import STAGE_NAMES
+from ekphra_services.engine.engine import STAGE_NAMES
 
 Amount = Annotated[float, msgspec.Meta(ge=0)]
 Count = Annotated[int, msgspec.Meta(ge=1)]

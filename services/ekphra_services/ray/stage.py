@@ -7,13 +7,13 @@ from typing import Any
 from ray import serve
 from ray.exceptions import RayActorError
 
-from ekphra.errors import ErrorCode
-from ekphra.items import Request, Scene
-from ekphra.parallel import batches
-from ekphra.results import Result
-from ekphra_services.backoff import Backoff
-from ekphra_services.batcher import Priority
-from ekphra_services.engine import MAX_CRASHES
+from ekphra.schema.errors import ErrorCode
+from ekphra.schema.items import Request, Scene
+from ekphra.schema.results import Result
+from ekphra.system.parallel import batches
+from ekphra_services.engine.backoff import Backoff
+from ekphra_services.engine.batcher import Priority
+from ekphra_services.engine.engine import MAX_CRASHES
 from ekphra_services.telemetry import STAGE_ITEMS, STAGE_SECONDS
 
 TIMEOUT = 120  # seconds, with room for a replica to start

@@ -11,12 +11,12 @@ from typing import Any
 import grpc
 from google.protobuf.message_factory import GetMessageClass
 
-from ekphra.images import MAX_BYTES, MAX_PIXELS
-from ekphra.items import Request
-from ekphra.results import Result
+from ekphra.images.decode import MAX_BYTES, MAX_PIXELS
+from ekphra.schema.items import Request
+from ekphra.schema.results import Result
 from ekphra_services import wire
-from ekphra_services.batcher import Priority
-from ekphra_services.engine import Engine
+from ekphra_services.engine.batcher import Priority
+from ekphra_services.engine.engine import Engine
 from ekphra_services.kafka.front import Front
 from ekphra_services.rpc.contract import STAGE_METHODS
 from ekphra_services.v1 import caption_service_pb2 as api
@@ -36,7 +36,7 @@ class CaptionService:
         self, messages: AsyncIterator[api.CaptionStreamRequest], context: Any
     ) -> AsyncIterator[api.CaptionStreamResponse]:
         admission = self._engine.admission
-        in_order = not self._engine.escalator  # with one, a slow image would hold up the rest
+        in_order = not self._engine.larger  # with one, a slow image would hold up the rest
         window = asyncio.Semaphore(4 * self._engine.slots if in_order else admission.limit // 2 + 1)
         started: asyncio.Queue[asyncio.Task[Result] | None] = asyncio.Queue()
         running: set[asyncio.Task[Any]] = set()
@@ -131,6 +131,8 @@ class StageService:
 
     async def __call__(self, message: Any, context: Any) -> Any:
         item = (wire.request_from_proto if self._name == "encoder" else wire.scene_from_proto)(message.input)
+        if self._name == "encoder":
+            item = wire.with_preview_sides(item, message.preview_sides)
         with self._engine.admission.hold(_size(item)):
             outcome = await self._engine.run(await self._engine.fetch(item), [self._name], Priority.CALL)
         assert not isinstance(outcome, Request)

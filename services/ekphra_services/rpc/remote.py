@@ -6,11 +6,11 @@ from typing import Any
 import grpc
 from google.protobuf.message_factory import GetMessageClass
 
-from ekphra.errors import ErrorCode
-from ekphra.items import Request, Scene
-from ekphra.results import Result
+from ekphra.schema.errors import ErrorCode
+from ekphra.schema.items import Request, Scene
+from ekphra.schema.results import Result
 from ekphra_services import wire
-from ekphra_services.batcher import Priority
+from ekphra_services.engine.batcher import Priority
 from ekphra_services.rpc.contract import STAGE_METHODS, call_metadata, image_error, open_channel, stub
 from ekphra_services.security import Security
 from ekphra_services.telemetry import trace_headers
@@ -27,10 +27,13 @@ class RemoteStage:
         self._request: Any = GetMessageClass(STAGE_METHODS[name].input_type)
 
     async def __call__(self, item: Request | Scene, priority: Priority) -> Scene | Result:
-        message = wire.scene_to_proto(item) if isinstance(item, Scene) else wire.request_to_proto(item)
+        if isinstance(item, Scene):
+            message = self._request(input=wire.scene_to_proto(item))
+        else:
+            message = self._request(input=wire.request_to_proto(item), preview_sides=item.previews)
         metadata = call_metadata(self._security, **trace_headers())
         try:
-            response = await self._call(self._request(input=message), metadata=metadata, timeout=TIMEOUT)
+            response = await self._call(message, metadata=metadata, timeout=TIMEOUT)
         except grpc.aio.AioRpcError as error:
             if refusal := image_error(error):
                 return item.fail(refusal.code, refusal.message)

@@ -10,8 +10,8 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from ekphra.errors import ErrorCode, ImageError
-from ekphra_services.engine import Engine
+from ekphra.schema.errors import ErrorCode, ImageError
+from ekphra_services.engine.engine import Engine
 from ekphra_services.kafka.front import Front
 from ekphra_services.rpc.contract import (
     CAPTION_SERVICE,

@@ -5,10 +5,10 @@ import os
 import time
 from collections.abc import Sequence
 
-from ekphra.errors import ImageError
-from ekphra.images import small_jpeg
-from ekphra.paths import path_id
-from ekphra.results import Result
+from ekphra.images.decode import small_jpeg
+from ekphra.images.paths import path_id
+from ekphra.schema.errors import ImageError
+from ekphra.schema.results import Result
 from ekphra_services.outputs.base import Output
 from ekphra_services.store.writer import Entry, Writer
 

@@ -5,20 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
-from ekphra.config import EncoderConfig
-from ekphra.english import split_words
-from ekphra.errors import ModelError
-from ekphra.features import Features, Floats
-from ekphra.items import Scene
-from ekphra.judging import Phrases
-from ekphra.model import Model
-from ekphra.parallel import map_batches
-from ekphra.results import Result
+from ekphra.language.phrases import Phrases
+from ekphra.language.text_tower import TextTower
+from ekphra.models.config import EncoderConfig
+from ekphra.models.model import Model
 from ekphra.runtimes import default_threads, select_runtime
+from ekphra.schema.errors import ModelError
+from ekphra.schema.features import Features, Floats
+from ekphra.schema.items import Scene
+from ekphra.schema.results import Result
+from ekphra.schema.words import split_words
 from ekphra.stages import DecoderStage
-from ekphra.text import TextTower
+from ekphra.stages.base import Batch
+from ekphra.system.parallel import map_batches
 
-JUDGE_SHARE, DECODER_SHARE = 0.0015, 0.003  # of a cosine, for each nat
+RERANKER_SHARE, DECODER_SHARE = 0.0015, 0.003  # of a cosine, for each nat
 
 Seen = Sequence[tuple[Result, Features]]  # each with its pooled vector
 
@@ -42,8 +43,11 @@ class TowerSpace:
         columns, values = self._phrases.vector(split_words(description))
 
         def fit(run: list[Scene]) -> list[float]:
-            judged = np.array([(np.log(row[columns] + 1e-9) * values).sum() for row in decoder.foresee(run)])
-            return (JUDGE_SHARE * judged + DECODER_SHARE * decoder.likelihoods(run, description)).tolist()
+            batch = Batch.of(run, self._runtime)
+            predicted = np.array(
+                [(np.log(row[columns] + 1e-9) * values).sum() for row in decoder.phrase_weights(batch)]
+            )
+            return (RERANKER_SHARE * predicted + DECODER_SHARE * decoder.likelihoods(batch, description)).tolist()
 
         scenes = (Scene(result.model, pooled, result.objects, result.attributes) for result, pooled in images)
         fits = np.array(list(map_batches(fit, scenes, self._runtime.batch_size, self._threads)))
@@ -54,7 +58,7 @@ class JointSpace:
     name = "joint embedding"
 
     def __init__(self, model: str | Path, encoder: EncoderConfig, device: str) -> None:
-        from ekphra.embedding import Embedder
+        from ekphra.embedder import Embedder
 
         self.embedder = Embedder(model, device=device)
         if (own := self.embedder.model.config.encoder) != encoder:

@@ -11,11 +11,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from ekphra.config import EncoderConfig
-from ekphra.errors import ErrorCode, ImageError
-from ekphra.features import Features, Floats
-from ekphra.files import replacing
-from ekphra.results import DIGITS, Hit, Result
+from ekphra.models.config import EncoderConfig
+from ekphra.schema.errors import ErrorCode, ImageError
+from ekphra.schema.features import Features, Floats
+from ekphra.schema.results import DIGITS, Hit, Result
+from ekphra.system.files import replacing
 from ekphra_services.store.space import JointSpace, TowerSpace
 
 FORMAT = 1

@@ -13,11 +13,11 @@ import pyarrow as pa
 from lancedb.expr import col
 from lancedb.index import BTree, IvfRq
 
-from ekphra.config import EncoderConfig
-from ekphra.features import Features
-from ekphra.model import open_model
-from ekphra.parallel import batches
-from ekphra.results import Result
+from ekphra.models.config import EncoderConfig
+from ekphra.models.model import open_model
+from ekphra.schema.features import Features
+from ekphra.schema.results import Result
+from ekphra.system.parallel import batches
 from ekphra_services.store.space import JointSpace
 from ekphra_services.store.store import EMBEDDING, MANIFEST, TABLE, Store
 

@@ -26,7 +26,7 @@ from ekphra_services.v1 import caption_service_pb2 as ekphra_dot_v1_dot_caption_
 from ekphra_services.v1 import result_pb2 as ekphra_dot_v1_dot_result__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x65kphra/v1/stage_services.proto\x12\tekphra.v1\x1a\x1f\x65kphra/v1/caption_service.proto\x1a\x16\x65kphra/v1/result.proto\"*\n\x08\x46\x65\x61tures\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12\x0e\n\x06scales\x18\x02 \x03(\x02\"\xc4\x02\n\x05Scene\x12\n\n\x02id\x18\x01 \x01(\t\x12\x30\n\x08metadata\x18\x02 \x03(\x0b\x32\x1e.ekphra.v1.Scene.MetadataEntry\x12%\n\x08\x64\x65\x63oding\x18\x03 \x01(\x0b\x32\x13.ekphra.v1.Decoding\x12\r\n\x05model\x18\x04 \x01(\t\x12%\n\x08\x66\x65\x61tures\x18\x05 \x01(\x0b\x32\x13.ekphra.v1.Features\x12\"\n\x07objects\x18\x06 \x03(\x0b\x32\x11.ekphra.v1.Object\x12(\n\nattributes\x18\x07 \x03(\x0b\x32\x14.ekphra.v1.Attribute\x12\x0f\n\x07picture\x18\x08 \x01(\x0c\x12\x10\n\x08on_white\x18\t \x01(\x08\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Y\n\x07Outcome\x12!\n\x05scene\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.SceneH\x00\x12#\n\x06result\x18\x02 \x01(\x0b\x32\x11.ekphra.v1.ResultH\x00\x42\x06\n\x04kind\"e\n\x07Handoff\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x14\n\x0coutput_topic\x18\x03 \x01(\t\x12\x0f\n\x07picture\x18\x04 \x01(\x0c\"9\n\rEncodeRequest\x12(\n\x05input\x18\x01 \x01(\x0b\x32\x19.ekphra.v1.CaptionRequest\"5\n\x0e\x45ncodeResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\"0\n\rDetectRequest\x12\x1f\n\x05input\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.Scene\"5\n\x0e\x44\x65tectResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\"1\n\x0ePredictRequest\x12\x1f\n\x05input\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.Scene\"6\n\x0fPredictResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\"0\n\rDecodeRequest\x12\x1f\n\x05input\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.Scene\"5\n\x0e\x44\x65\x63odeResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome2O\n\x0e\x45ncoderService\x12=\n\x06\x45ncode\x12\x18.ekphra.v1.EncodeRequest\x1a\x19.ekphra.v1.EncodeResponse2P\n\x0f\x44\x65tectorService\x12=\n\x06\x44\x65tect\x12\x18.ekphra.v1.DetectRequest\x1a\x19.ekphra.v1.DetectResponse2T\n\x10\x41ttributeService\x12@\n\x07Predict\x12\x19.ekphra.v1.PredictRequest\x1a\x1a.ekphra.v1.PredictResponse2O\n\x0e\x44\x65\x63oderService\x12=\n\x06\x44\x65\x63ode\x12\x18.ekphra.v1.DecodeRequest\x1a\x19.ekphra.v1.DecodeResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x65kphra/v1/stage_services.proto\x12\tekphra.v1\x1a\x1f\x65kphra/v1/caption_service.proto\x1a\x16\x65kphra/v1/result.proto\"*\n\x08\x46\x65\x61tures\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12\x0e\n\x06scales\x18\x02 \x03(\x02\"\xa7\x03\n\x05Scene\x12\n\n\x02id\x18\x01 \x01(\t\x12\x30\n\x08metadata\x18\x02 \x03(\x0b\x32\x1e.ekphra.v1.Scene.MetadataEntry\x12%\n\x08\x64\x65\x63oding\x18\x03 \x01(\x0b\x32\x13.ekphra.v1.Decoding\x12\r\n\x05model\x18\x04 \x01(\t\x12%\n\x08\x66\x65\x61tures\x18\x05 \x01(\x0b\x32\x13.ekphra.v1.Features\x12\"\n\x07objects\x18\x06 \x03(\x0b\x32\x11.ekphra.v1.Object\x12(\n\nattributes\x18\x07 \x03(\x0b\x32\x14.ekphra.v1.Attribute\x12\x0f\n\x07picture\x18\x08 \x01(\x0c\x12\x10\n\x08on_white\x18\t \x01(\x08\x12\x30\n\x08previews\x18\n \x03(\x0b\x32\x1e.ekphra.v1.Scene.PreviewsEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rPreviewsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xbe\x01\n\x07Outcome\x12!\n\x05scene\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.SceneH\x00\x12#\n\x06result\x18\x02 \x01(\x0b\x32\x11.ekphra.v1.ResultH\x00\x12\x32\n\x08previews\x18\x03 \x03(\x0b\x32 .ekphra.v1.Outcome.PreviewsEntry\x1a/\n\rPreviewsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x42\x06\n\x04kind\"e\n\x07Handoff\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x14\n\x0coutput_topic\x18\x03 \x01(\t\x12\x0f\n\x07picture\x18\x04 \x01(\x0c\"P\n\rEncodeRequest\x12(\n\x05input\x18\x01 \x01(\x0b\x32\x19.ekphra.v1.CaptionRequest\x12\x15\n\rpreview_sides\x18\x02 \x03(\r\"5\n\x0e\x45ncodeResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\"0\n\rDetectRequest\x12\x1f\n\x05input\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.Scene\"5\n\x0e\x44\x65tectResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\"1\n\x0ePredictRequest\x12\x1f\n\x05input\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.Scene\"6\n\x0fPredictResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome\"0\n\rDecodeRequest\x12\x1f\n\x05input\x18\x01 \x01(\x0b\x32\x10.ekphra.v1.Scene\"5\n\x0e\x44\x65\x63odeResponse\x12#\n\x07outcome\x18\x01 \x01(\x0b\x32\x12.ekphra.v1.Outcome2O\n\x0e\x45ncoderService\x12=\n\x06\x45ncode\x12\x18.ekphra.v1.EncodeRequest\x1a\x19.ekphra.v1.EncodeResponse2P\n\x0f\x44\x65tectorService\x12=\n\x06\x44\x65tect\x12\x18.ekphra.v1.DetectRequest\x1a\x19.ekphra.v1.DetectResponse2T\n\x10\x41ttributeService\x12@\n\x07Predict\x12\x19.ekphra.v1.PredictRequest\x1a\x1a.ekphra.v1.PredictResponse2O\n\x0e\x44\x65\x63oderService\x12=\n\x06\x44\x65\x63ode\x12\x18.ekphra.v1.DecodeRequest\x1a\x19.ekphra.v1.DecodeResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,38 +35,46 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SCENE_METADATAENTRY']._loaded_options = None
   _globals['_SCENE_METADATAENTRY']._serialized_options = b'8\001'
+  _globals['_SCENE_PREVIEWSENTRY']._loaded_options = None
+  _globals['_SCENE_PREVIEWSENTRY']._serialized_options = b'8\001'
+  _globals['_OUTCOME_PREVIEWSENTRY']._loaded_options = None
+  _globals['_OUTCOME_PREVIEWSENTRY']._serialized_options = b'8\001'
   _globals['_FEATURES']._serialized_start=102
   _globals['_FEATURES']._serialized_end=144
   _globals['_SCENE']._serialized_start=147
-  _globals['_SCENE']._serialized_end=471
-  _globals['_SCENE_METADATAENTRY']._serialized_start=424
-  _globals['_SCENE_METADATAENTRY']._serialized_end=471
-  _globals['_OUTCOME']._serialized_start=473
-  _globals['_OUTCOME']._serialized_end=562
-  _globals['_HANDOFF']._serialized_start=564
-  _globals['_HANDOFF']._serialized_end=665
-  _globals['_ENCODEREQUEST']._serialized_start=667
-  _globals['_ENCODEREQUEST']._serialized_end=724
-  _globals['_ENCODERESPONSE']._serialized_start=726
-  _globals['_ENCODERESPONSE']._serialized_end=779
-  _globals['_DETECTREQUEST']._serialized_start=781
-  _globals['_DETECTREQUEST']._serialized_end=829
-  _globals['_DETECTRESPONSE']._serialized_start=831
-  _globals['_DETECTRESPONSE']._serialized_end=884
-  _globals['_PREDICTREQUEST']._serialized_start=886
-  _globals['_PREDICTREQUEST']._serialized_end=935
-  _globals['_PREDICTRESPONSE']._serialized_start=937
-  _globals['_PREDICTRESPONSE']._serialized_end=991
-  _globals['_DECODEREQUEST']._serialized_start=993
-  _globals['_DECODEREQUEST']._serialized_end=1041
-  _globals['_DECODERESPONSE']._serialized_start=1043
-  _globals['_DECODERESPONSE']._serialized_end=1096
-  _globals['_ENCODERSERVICE']._serialized_start=1098
-  _globals['_ENCODERSERVICE']._serialized_end=1177
-  _globals['_DETECTORSERVICE']._serialized_start=1179
-  _globals['_DETECTORSERVICE']._serialized_end=1259
-  _globals['_ATTRIBUTESERVICE']._serialized_start=1261
-  _globals['_ATTRIBUTESERVICE']._serialized_end=1345
-  _globals['_DECODERSERVICE']._serialized_start=1347
-  _globals['_DECODERSERVICE']._serialized_end=1426
+  _globals['_SCENE']._serialized_end=570
+  _globals['_SCENE_METADATAENTRY']._serialized_start=474
+  _globals['_SCENE_METADATAENTRY']._serialized_end=521
+  _globals['_SCENE_PREVIEWSENTRY']._serialized_start=523
+  _globals['_SCENE_PREVIEWSENTRY']._serialized_end=570
+  _globals['_OUTCOME']._serialized_start=573
+  _globals['_OUTCOME']._serialized_end=763
+  _globals['_OUTCOME_PREVIEWSENTRY']._serialized_start=523
+  _globals['_OUTCOME_PREVIEWSENTRY']._serialized_end=570
+  _globals['_HANDOFF']._serialized_start=765
+  _globals['_HANDOFF']._serialized_end=866
+  _globals['_ENCODEREQUEST']._serialized_start=868
+  _globals['_ENCODEREQUEST']._serialized_end=948
+  _globals['_ENCODERESPONSE']._serialized_start=950
+  _globals['_ENCODERESPONSE']._serialized_end=1003
+  _globals['_DETECTREQUEST']._serialized_start=1005
+  _globals['_DETECTREQUEST']._serialized_end=1053
+  _globals['_DETECTRESPONSE']._serialized_start=1055
+  _globals['_DETECTRESPONSE']._serialized_end=1108
+  _globals['_PREDICTREQUEST']._serialized_start=1110
+  _globals['_PREDICTREQUEST']._serialized_end=1159
+  _globals['_PREDICTRESPONSE']._serialized_start=1161
+  _globals['_PREDICTRESPONSE']._serialized_end=1215
+  _globals['_DECODEREQUEST']._serialized_start=1217
+  _globals['_DECODEREQUEST']._serialized_end=1265
+  _globals['_DECODERESPONSE']._serialized_start=1267
+  _globals['_DECODERESPONSE']._serialized_end=1320
+  _globals['_ENCODERSERVICE']._serialized_start=1322
+  _globals['_ENCODERSERVICE']._serialized_end=1401
+  _globals['_DETECTORSERVICE']._serialized_start=1403
+  _globals['_DETECTORSERVICE']._serialized_end=1483
+  _globals['_ATTRIBUTESERVICE']._serialized_start=1485
+  _globals['_ATTRIBUTESERVICE']._serialized_end=1569
+  _globals['_DECODERSERVICE']._serialized_start=1571
+  _globals['_DECODERSERVICE']._serialized_end=1650
 # @@protoc_insertion_point(module_scope)

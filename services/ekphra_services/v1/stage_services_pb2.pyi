@@ -17,7 +17,7 @@ class Features(_message.Message):
     def __init__(self, values: _Optional[bytes] = ..., scales: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Scene(_message.Message):
-    __slots__ = ("id", "metadata", "decoding", "model", "features", "objects", "attributes", "picture", "on_white")
+    __slots__ = ("id", "metadata", "decoding", "model", "features", "objects", "attributes", "picture", "on_white", "previews")
     class MetadataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -25,6 +25,13 @@ class Scene(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class PreviewsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: bytes
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[bytes] = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     METADATA_FIELD_NUMBER: _ClassVar[int]
     DECODING_FIELD_NUMBER: _ClassVar[int]
@@ -34,6 +41,7 @@ class Scene(_message.Message):
     ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
     PICTURE_FIELD_NUMBER: _ClassVar[int]
     ON_WHITE_FIELD_NUMBER: _ClassVar[int]
+    PREVIEWS_FIELD_NUMBER: _ClassVar[int]
     id: str
     metadata: _containers.ScalarMap[str, str]
     decoding: _result_pb2.Decoding
@@ -43,15 +51,25 @@ class Scene(_message.Message):
     attributes: _containers.RepeatedCompositeFieldContainer[_result_pb2.Attribute]
     picture: bytes
     on_white: bool
-    def __init__(self, id: _Optional[str] = ..., metadata: _Optional[_Mapping[str, str]] = ..., decoding: _Optional[_Union[_result_pb2.Decoding, _Mapping]] = ..., model: _Optional[str] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., objects: _Optional[_Iterable[_Union[_result_pb2.Object, _Mapping]]] = ..., attributes: _Optional[_Iterable[_Union[_result_pb2.Attribute, _Mapping]]] = ..., picture: _Optional[bytes] = ..., on_white: _Optional[bool] = ...) -> None: ...
+    previews: _containers.ScalarMap[int, bytes]
+    def __init__(self, id: _Optional[str] = ..., metadata: _Optional[_Mapping[str, str]] = ..., decoding: _Optional[_Union[_result_pb2.Decoding, _Mapping]] = ..., model: _Optional[str] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., objects: _Optional[_Iterable[_Union[_result_pb2.Object, _Mapping]]] = ..., attributes: _Optional[_Iterable[_Union[_result_pb2.Attribute, _Mapping]]] = ..., picture: _Optional[bytes] = ..., on_white: _Optional[bool] = ..., previews: _Optional[_Mapping[int, bytes]] = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("scene", "result")
+    __slots__ = ("scene", "result", "previews")
+    class PreviewsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: bytes
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[bytes] = ...) -> None: ...
     SCENE_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
+    PREVIEWS_FIELD_NUMBER: _ClassVar[int]
     scene: Scene
     result: _result_pb2.Result
-    def __init__(self, scene: _Optional[_Union[Scene, _Mapping]] = ..., result: _Optional[_Union[_result_pb2.Result, _Mapping]] = ...) -> None: ...
+    previews: _containers.ScalarMap[int, bytes]
+    def __init__(self, scene: _Optional[_Union[Scene, _Mapping]] = ..., result: _Optional[_Union[_result_pb2.Result, _Mapping]] = ..., previews: _Optional[_Mapping[int, bytes]] = ...) -> None: ...
 
 class Handoff(_message.Message):
     __slots__ = ("outcome", "origin", "output_topic", "picture")
@@ -66,10 +84,12 @@ class Handoff(_message.Message):
     def __init__(self, outcome: _Optional[_Union[Outcome, _Mapping]] = ..., origin: _Optional[str] = ..., output_topic: _Optional[str] = ..., picture: _Optional[bytes] = ...) -> None: ...
 
 class EncodeRequest(_message.Message):
-    __slots__ = ("input",)
+    __slots__ = ("input", "preview_sides")
     INPUT_FIELD_NUMBER: _ClassVar[int]
+    PREVIEW_SIDES_FIELD_NUMBER: _ClassVar[int]
     input: _caption_service_pb2.CaptionRequest
-    def __init__(self, input: _Optional[_Union[_caption_service_pb2.CaptionRequest, _Mapping]] = ...) -> None: ...
+    preview_sides: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, input: _Optional[_Union[_caption_service_pb2.CaptionRequest, _Mapping]] = ..., preview_sides: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class EncodeResponse(_message.Message):
     __slots__ = ("outcome",)

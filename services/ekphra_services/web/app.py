@@ -16,15 +16,15 @@ from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 
-from ekphra import items
-from ekphra.errors import ErrorCode, ImageError
-from ekphra.images import MAX_BYTES, check_length, jpeg_url
-from ekphra.layouts import MAX_LAYOUT_BYTES, read_layout
-from ekphra.options import Decoding
-from ekphra.results import Result
+from ekphra.describer import MAX_LAYOUT_BYTES, read_layout
+from ekphra.images.decode import MAX_BYTES, check_length, jpeg_url
+from ekphra.schema import items
+from ekphra.schema.errors import ErrorCode, ImageError
+from ekphra.schema.options import Decoding
+from ekphra.schema.results import Result
 from ekphra_services import wire
-from ekphra_services.batcher import Priority
-from ekphra_services.engine import Engine
+from ekphra_services.engine.batcher import Priority
+from ekphra_services.engine.engine import Engine
 from ekphra_services.telemetry import count, span
 
 PAGE = Path(__file__).with_name("page")

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from ekphra.config import AttributesConfig, EncoderConfig, SourcesConfig
+from ekphra.models.config import AttributesConfig, EncoderConfig, SourcesConfig
 from ekphra.networks.layers import FeatureProjection, PooledProjection
 
 FOLDS = 2
@@ -36,7 +36,7 @@ class Ranker(nn.Sequential):
 
 
 class Classifier(nn.Sequential):
-    """On the pooled vector alone, so that imagined images can teach it too."""
+    """On the pooled vector alone, so that synthetic images can teach it too."""
 
     def __init__(self, config: AttributesConfig, encoder: EncoderConfig, words: int) -> None:
         project, last = PooledProjection(encoder.width, config.width, 0.15), nn.Linear(config.width, words)
@@ -45,7 +45,7 @@ class Classifier(nn.Sequential):
 
 
 class Neighbours(nn.Module):
-    """k-NN: how often the captions of the nearest remembered images use each word."""
+    """k-NN: how often the captions of the nearest stored images use each word."""
 
     mean: Tensor
     axes: Tensor
@@ -60,7 +60,7 @@ class Neighbours(nn.Module):
         self.register_buffer("keys", torch.zeros(config.width, config.memory))
         self.register_buffer("shares", torch.zeros(config.memory, words))
 
-    def remember(self, tokens: Tensor, shares: Tensor) -> None:
+    def fill(self, tokens: Tensor, shares: Tensor) -> None:
         """Images are kept along their principal axes."""
         self.mean[:] = tokens[:, 0].mean(0)
         axes = torch.linalg.svd(tokens[:, 0] - self.mean, full_matrices=False).Vh[: len(self.keys)].T

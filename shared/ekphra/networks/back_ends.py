@@ -9,10 +9,10 @@ from importlib.util import find_spec
 import torch
 from PIL import Image
 
-from ekphra.config import BackEndConfig
-from ekphra.errors import ModelError
-from ekphra.files import cache_folder
-from ekphra.results import DIGITS, Box, Object
+from ekphra.models.config import BackEndConfig
+from ekphra.schema.errors import ModelError
+from ekphra.schema.results import DIGITS, Box, Object
+from ekphra.system.files import cache_folder
 
 Detect = Callable[[Image.Image], Iterable[tuple[str, float, torch.Tensor]]]  # labels, scores and corners from 0 to 1
 

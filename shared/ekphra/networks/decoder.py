@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ekphra.config import DecoderConfig, EncoderConfig
+from ekphra.models.config import DecoderConfig, EncoderConfig
+from ekphra.models.vocabulary import NAME, Vocabulary
 from ekphra.networks.layers import Attention, Dropout, FeatureProjection, PooledProjection, feed_forward
-from ekphra.vocabulary import NAME, Vocabulary
 
 DROPOUT = 0.1
 GRID_DROPOUT = 1 / 3
@@ -28,13 +28,13 @@ class Layer(nn.Module):
         self.dropout = Dropout(DROPOUT)
 
     def forward(
-        self, x: Tensor, visible: Tensor, memory: Sequence[Tensor], past: Sequence[Tensor]
+        self, x: Tensor, mask: Tensor, memory: Sequence[Tensor], past: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor, Tensor]:
         normed = self.words_norm(x)
-        keys, values = self.words.remember(normed)
+        keys, values = self.words.keys_values(normed)
         if past:
             keys, values = torch.cat([past[0], keys], dim=2), torch.cat([past[1], values], dim=2)
-        x = x + self.dropout(self.words(normed, keys, values, visible))
+        x = x + self.dropout(self.words(normed, keys, values, mask))
         x = x + self.dropout(self.scene(self.scene_norm(x), *memory))
         return x + self.dropout(self.feed_forward(x)), keys, values
 
@@ -61,7 +61,7 @@ class Decoder(nn.Module):
         self.summarise = PooledProjection(encoder.width, config.summaries * width, 0.15) if config.summaries else None
         self.name = PooledProjection(encoder.width, width, 0.15) if NAME in vocabulary.word_ids else None
 
-    def remember(
+    def encode(
         self,
         tokens: Tensor,
         labels: Tensor,
@@ -83,20 +83,20 @@ class Decoder(nn.Module):
         if self.name:
             parts.append(self.name(name[0][:, None])[:, None] * name[0].abs().amax(dim=1).sign()[:, None, None])
         memory = self.memory_norm(torch.cat([part.to(pooled.dtype) for part in parts], dim=1))
-        return [part for layer in self.layers for part in layer.scene.remember(memory)]  # type: ignore[union-attr,operator]
+        return [part for layer in self.layers for part in layer.scene.keys_values(memory)]  # type: ignore[union-attr,operator]
 
     def read(
-        self, words: Tensor, positions: Tensor, visible: Tensor, memory: Sequence[Tensor], past: Sequence[Tensor] = ()
+        self, words: Tensor, positions: Tensor, mask: Tensor, memory: Sequence[Tensor], past: Sequence[Tensor] = ()
     ) -> tuple[Tensor, list[Tensor]]:
         """States (batch, words, width), and `past` with these words added.
 
-        `visible` is (batch, words, past + words).
+        `mask` is (batch, words, past + words).
         """
         x = self.dropout((self.word_scale * self.embedding(words) + self.positions(positions)).to(memory[0].dtype))
         present = []
         for index, layer in enumerate(self.layers):
             own = slice(2 * index, 2 * index + 2)
-            x, *cached = layer(x, visible[:, None], memory[own], past[own])
+            x, *cached = layer(x, mask[:, None], memory[own], past[own])
             present += cached
         return self.norm(x), present
 
@@ -105,11 +105,11 @@ class Decoder(nn.Module):
 
     def start(self, *scene: Tensor) -> tuple[Tensor, ...]:
         """The state before the first word: the memory, then an empty past."""
-        memory = self.remember(*scene)
+        memory = self.encode(*scene)
         return *memory, *(part[:, :, :0] for part in memory)
 
-    def step(self, words: Tensor, position: Tensor, visible: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+    def step(self, words: Tensor, position: Tensor, mask: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         """Log probabilities of each caption's next word, then the new past, which replaces the end of `state`."""
         half = len(state) // 2
-        states, past = self.read(words, position, visible, state[:half], state[half:])
+        states, past = self.read(words, position, mask, state[:half], state[half:])
         return self.logits(states).float().log_softmax(dim=-1), *past

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ekphra.config import DetectorConfig, EncoderConfig
+from ekphra.models.config import DetectorConfig, EncoderConfig
 from ekphra.networks.layers import Attention, FeatureProjection, feed_forward
 
 
@@ -23,7 +23,7 @@ class Block(nn.Module):
         x = x + self.local(planes).permute(0, 2, 3, 1).flatten(1, 2)
         if self.norm and self.attention:
             normed = self.norm(x)
-            x = x + self.attention(normed, *self.attention.remember(normed))
+            x = x + self.attention(normed, *self.attention.keys_values(normed))
         return x + self.feed_forward(x)
 
 

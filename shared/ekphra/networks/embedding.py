@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ekphra.config import EmbeddingConfig
-from ekphra.english import split_words
-from ekphra.model import EmbeddingModel
+from ekphra.models.config import EmbeddingConfig
+from ekphra.models.model import EmbeddingModel
+from ekphra.models.vocabulary import END, UNKNOWN, Vocabulary
 from ekphra.networks.layers import PooledProjection, Recurrent
 from ekphra.networks.weights import save_weights
-from ekphra.vocabulary import END, UNKNOWN, Vocabulary
+from ekphra.schema.words import split_words
 
 LENGTHS = {"word": 30, "char": 201}
 CONVOLVED_STEPS = 8

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ekphra.config import EncoderConfig
+from ekphra.models.config import EncoderConfig
 
 
 def load_encoder(config: EncoderConfig) -> nn.Module:

@@ -6,17 +6,16 @@ from operator import attrgetter
 import torch
 from torch import Tensor, nn
 
-from ekphra.config import DetectorConfig, LstmConfig, ModelConfig
-from ekphra.model import Model
+from ekphra.models.config import DetectorConfig, GraphName, LstmConfig, ModelConfig
+from ekphra.models.model import Model
+from ekphra.models.vocabulary import Vocabulary
 from ekphra.networks.attributes import AttributePredictor
 from ekphra.networks.decoder import Decoder
 from ekphra.networks.detector import Detector
-from ekphra.networks.judge import Judge
 from ekphra.networks.lstm import LstmDecoder
+from ekphra.networks.reranker import Reranker
 from ekphra.networks.student import Student
 from ekphra.networks.weights import load_weights, save_weights
-from ekphra.runtimes import GraphName
-from ekphra.vocabulary import Vocabulary
 
 
 class Heads(nn.Module):
@@ -36,8 +35,8 @@ class Heads(nn.Module):
             self.decoder = LstmDecoder(config.decoder, config, vocabulary)
         else:
             self.decoder = Decoder(config.decoder, config.encoder, vocabulary)
-        if config.judge:
-            self.judge = Judge(config.judge, config.encoder, len(vocabulary.phrases))
+        if config.reranker:
+            self.reranker = Reranker(config.reranker, config.encoder, len(vocabulary.phrases))
         if config.student:
             self.student = Student(config.student, config.encoder)
         if config.names:  # the text tower's vectors: the names', the kinds' and the styles'

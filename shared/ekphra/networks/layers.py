@@ -88,14 +88,14 @@ class Attention(nn.Module):
         self.value = nn.Linear(width, width, bias=False)
         self.output = branch_end(width, width)
 
-    def remember(self, source: Tensor) -> tuple[Tensor, Tensor]:
+    def keys_values(self, source: Tensor) -> tuple[Tensor, Tensor]:
         return self._split(self.key(source)), self._split(self.value(source))
 
-    def forward(self, x: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
         # Written out because torch's fused attention is several times slower on a CPU at these small sizes.
         scores = self._split(self.query(x) * keys.shape[-1] ** -0.5) @ keys.mT
-        if visible is not None:
-            scores = scores.where(visible, -1e4)
+        if mask is not None:
+            scores = scores.where(mask, -1e4)
         return self.output((scores.softmax(dim=-1) @ values).transpose(1, 2).flatten(2))
 
     def _split(self, x: Tensor) -> Tensor:

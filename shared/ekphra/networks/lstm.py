@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ekphra.config import LstmConfig, ModelConfig
+from ekphra.models.config import LstmConfig, ModelConfig
+from ekphra.models.vocabulary import END, Vocabulary
 from ekphra.networks.layers import PooledProjection, Recurrent
-from ekphra.vocabulary import END, Vocabulary
 
 WORD_SCALE = 8  # the embedding also gives the logits, which want it smaller than the inputs do
 
@@ -69,7 +69,7 @@ class Lstm(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
         nn.init.normal_(self.embedding.weight, std=0.05)
 
-    def remember(
+    def encode(
         self, tokens: Tensor, labels: Tensor, geometry: Tensor, attributes: Tensor, attribute_scores: Tensor
     ) -> list[Tensor]:
         """The first input, the attributes' vectors, and a prior that masks their empty slots."""
@@ -112,21 +112,21 @@ class LstmDecoder(nn.Module):
         super().__init__()
         self.members: Sequence[Lstm] = nn.ModuleList(Lstm(config, model, vocabulary) for _ in range(config.members))  # type: ignore[assignment]
 
-    def remember(self, *scene: Tensor) -> list[Tensor]:
+    def encode(self, *scene: Tensor) -> list[Tensor]:
         """Each member's memory, along the second dimension."""
-        return _stacked([member.remember(*scene) for member in self.members])
+        return _stacked([member.encode(*scene) for member in self.members])
 
     def start(self, *scene: Tensor) -> tuple[Tensor, ...]:
-        first, attributes, prior = self.remember(*scene)
+        first, attributes, prior = self.encode(*scene)
         inputs = first[:, :, None].unbind(1)
         zero = torch.zeros_like(inputs[0])
         states = [member.lstm.step(x, zero, zero) for member, x in zip(self.members, inputs, strict=True)]
         return attributes, prior, *_stacked(states)
 
-    def step(self, words: Tensor, position: Tensor, visible: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
-        (slots, entries), position = visible.shape[1:], position[:, :1]
+    def step(self, words: Tensor, position: Tensor, mask: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        (slots, entries), position = mask.shape[1:], position[:, :1]
         index = torch.arange(entries, device=words.device)
-        latest = (index * (visible & (index < position * slots))).amax(dim=-1)  # of the entries from earlier steps
+        latest = (index * (mask & (index < position * slots))).amax(dim=-1)  # of the entries from earlier steps
         parents = latest - (position - 1).clamp(min=0) * slots
         outputs = []
         for number, member in enumerate(self.members):

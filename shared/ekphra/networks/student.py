@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ekphra.config import EncoderConfig, StudentConfig
+from ekphra.models.config import EncoderConfig, StudentConfig
 
 HEADS = 8
 

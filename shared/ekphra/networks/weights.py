@@ -5,9 +5,9 @@ from typing import TypeVar
 import safetensors.torch
 from torch import nn
 
-from ekphra.config import EncoderConfig
-from ekphra.errors import ModelError
-from ekphra.model import Stored, encoder_id
+from ekphra.models.config import EncoderConfig
+from ekphra.models.model import Stored, encoder_id
+from ekphra.schema.errors import ModelError
 
 Network = TypeVar("Network", bound=nn.Module)
 

@@ -4,19 +4,17 @@ import ctypes
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, Literal, Protocol
+from typing import Protocol
 
 import joblib
 import numpy as np
 
-from ekphra.config import EncoderConfig
-from ekphra.model import Model
-
-GraphName = Literal["student", "detector", "attributes", "decoder_start", "decoder_step", "judge"]
+from ekphra.models.config import EncoderConfig, GraphName
+from ekphra.models.model import Model
+from ekphra.schema.features import Array
 
 GPU_BATCH = 16
 
-Array = Any  # NumPy's or torch's. It stays on the device until `Runtime.fetch`.
 Graph = Callable[..., Sequence[Array]]  # it also takes NumPy arrays
 
 
@@ -87,4 +85,8 @@ def run_rows(graph: Graph, rows: Sequence[np.ndarray], runtime: Runtime) -> list
     """The outputs of a one-input graph, row by row."""
     if not rows:
         return []
-    return list(zip(*(runtime.fetch(output)[: len(rows)] for output in graph(padded(rows, runtime))), strict=True))
+    return fetch_rows(graph(padded(rows, runtime)), len(rows), runtime)
+
+
+def fetch_rows(outputs: Sequence[Array], count: int, runtime: Runtime) -> list[tuple[np.ndarray, ...]]:
+    return list(zip(*(runtime.fetch(output)[:count] for output in outputs), strict=True))

@@ -12,17 +12,17 @@ import msgspec
 import numpy as np
 from filelock import FileLock
 
-from ekphra.config import EncoderConfig
-from ekphra.errors import ModelError
-from ekphra.files import cache_folder, digest
-from ekphra.model import Model
-from ekphra.runtimes import Graph, GraphName
+from ekphra.models.config import EncoderConfig, GraphName
+from ekphra.models.model import Model
+from ekphra.runtimes import Graph
+from ekphra.schema.errors import ModelError
+from ekphra.system.files import cache_folder, digest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import; it reports to Microsoft otherwise
 
 import onnxruntime
 
-GRAPH_FORMAT = 2  # raise it when a network or the export changes, so that cached graphs are rebuilt
+GRAPH_FORMAT = 3  # raise it when a network or the export changes, so that cached graphs are rebuilt
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ def _exported(source: EncoderConfig | Model, part: str) -> Path:
             source.save(Path(scratch))
         given = scratch if isinstance(source, Model) else msgspec.json.encode(source).decode()
         built = Path(scratch, "graphs")
-        command = [sys.executable, "-P", "-m", "ekphra.runtimes.export", part, given, str(built)]
+        command = [sys.executable, "-P", "-m", "ekphra.export", part, given, str(built)]
         child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
         if child.returncode:
             log.debug(child.stderr)

@@ -6,10 +6,10 @@ from types import ModuleType
 import numpy as np
 import torch
 
-from ekphra.config import EncoderConfig
-from ekphra.model import Model
+from ekphra.models.config import EncoderConfig, GraphName
+from ekphra.models.model import Model
 from ekphra.networks.heads import Heads
-from ekphra.runtimes import Graph, GraphName
+from ekphra.runtimes import Graph
 
 
 class TorchRuntime:

@@ -1,15 +1,13 @@
 """The attribute stage: adds the words that people would most likely use."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ekphra.items import Scene
-from ekphra.model import Model
-from ekphra.results import DIGITS, Attribute
-from ekphra.runtimes import Runtime, run_rows
-from ekphra.stages.base import Stage
+from ekphra.models.model import Model
+from ekphra.runtimes import Runtime, fetch_rows
+from ekphra.schema.results import DIGITS, Attribute
+from ekphra.stages.base import Batch, NetworkStage
 
 
 def top_attributes(scores: np.ndarray, model: Model) -> tuple[Attribute, ...]:
@@ -18,18 +16,16 @@ def top_attributes(scores: np.ndarray, model: Model) -> tuple[Attribute, ...]:
     return tuple(Attribute(model.vocabulary.attributes[index], round(float(scores[index]), DIGITS)) for index in best)
 
 
-class AttributeStage(Stage[Scene, Scene]):
+class AttributeStage(NetworkStage):
     name = "attributes"
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         super().__init__(model, runtime)
         self._graph = runtime.head(model, "attributes") if model.config.attributes else None
 
-    def process(self, items: Sequence[Scene]) -> list[Scene]:
-        if not self._graph:
-            return list(items)
-        rows = run_rows(self._graph, [item.features.tokens() for item in items], self.runtime)
-        return [
-            replace(item, attributes=top_attributes(scores, self.model))
-            for item, (scores,) in zip(items, rows, strict=True)
-        ]
+    def process(self, batch: Batch) -> Batch:
+        scenes = batch.items
+        if self._graph:
+            rows = zip(scenes, fetch_rows(self._graph(batch.features.tokens()), len(scenes), self.runtime), strict=True)
+            scenes = [replace(scene, attributes=top_attributes(scores, self.model)) for scene, (scores,) in rows]
+        return Batch(scenes, batch.features.reduced(self.model.config.grid_from("decoder")))

@@ -6,29 +6,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from ekphra import wording
-from ekphra.config import DecoderConfig
-from ekphra.drafts import Draft, Editor
-from ekphra.english import plural, split_words
-from ekphra.errors import ErrorCode
-from ekphra.features import Floats
-from ekphra.items import Scene
-from ekphra.model import Model
-from ekphra.naming import Namer, Sight
-from ekphra.options import Decoding
-from ekphra.results import DIGITS, LOW_CONFIDENCE, Candidate, Result
-from ekphra.rules import Brief, Rules
-from ekphra.runtimes import Array, Runtime, padded, run_rows
-from ekphra.search import BeamSearch, Sampling, Search
-from ekphra.stages.base import Stage
-from ekphra.vocabulary import END, UNKNOWN
+from ekphra.decoding.beam_search import BeamSearch, Sampling, Search
+from ekphra.decoding.constraints import Constraints, LogitsProcessor
+from ekphra.decoding.rescoring import Hypothesis, Rescorer
+from ekphra.language import wording
+from ekphra.language.english import plural
+from ekphra.language.tagging import Tagging, ZeroShotTagger
+from ekphra.models.model import Model
+from ekphra.models.vocabulary import END, UNKNOWN
+from ekphra.runtimes import Runtime, padded
+from ekphra.schema.errors import ErrorCode
+from ekphra.schema.features import Array, Floats
+from ekphra.schema.items import Scene, Ticket
+from ekphra.schema.options import Decoding
+from ekphra.schema.results import DIGITS, LOW_CONFIDENCE, Candidate, Result
+from ekphra.schema.words import split_words
+from ekphra.stages.base import Batch, NetworkStage
 
 
 def scene_arrays(scene: Scene, model: Model, name: Floats | None = None) -> tuple[np.ndarray, ...]:
-    """The decoder's inputs."""
-    decoder = model.config.decoder
-    features = scene.features.pooled() if isinstance(decoder, DecoderConfig) and not decoder.grid else scene.features
-    arrays = features.tokens(), *evidence_arrays(scene, model)
+    """The decoder's inputs, after the features."""
+    arrays = evidence_arrays(scene, model)
     if not model.config.names:
         return arrays
     return *arrays, np.zeros(model.config.encoder.width, np.float32) if name is None else name
@@ -49,74 +47,84 @@ def evidence_arrays(scene: Scene, model: Model) -> tuple[np.ndarray, ...]:
     return labels, geometry, words, scores
 
 
-class DecoderStage(Stage[Scene, Result]):
+class DecoderStage(NetworkStage):
     name = "decoder"
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         super().__init__(model, runtime)
         self._start, self._step = runtime.head(model, "decoder_start"), runtime.head(model, "decoder_step")
-        self._rules = Rules(model.vocabulary, model.config.decoder.max_words, runtime)
-        self._namer = Namer(model, runtime) if model.config.names else None
-        self._judge = runtime.head(model, "judge") if model.config.judge else None
-        self._editor = Editor(model)
+        self._processor = LogitsProcessor(model.vocabulary, model.config.decoder.max_words, runtime)
+        self._tagger = ZeroShotTagger(model, runtime) if model.config.names else None
+        self._reranker = runtime.head(model, "reranker") if model.config.reranker else None
+        self._rescorer = Rescorer(model)
 
     def group(self, item: Scene) -> tuple[int, bool]:
         return item.decoding.width, item.decoding.sample
 
-    def process(self, items: Sequence[Scene]) -> list[Result]:
-        return [self._answer(item, drafts) for item, drafts in zip(items, self.draft(items), strict=True)]
+    def process(self, batch: Batch) -> Batch:
+        scenes = self._pooled(batch)
+        return Batch(list(map(self._answer, scenes, self.hypotheses(batch, scenes))))
 
-    def draft(self, items: Sequence[Scene]) -> list[list[Draft]]:
-        """Each item's captions, best first."""
-        sights = [self._namer(item) if self._namer else Sight() for item in items]
-        captions = self._search(items, sights).run(self._step, self._first_state(items, sights))
-        return list(map(self._editor, (item.decoding for item in items), sights, captions, self.foresee(items)))
+    def hypotheses(self, batch: Batch, scenes: Sequence[Scene]) -> list[list[Hypothesis]]:
+        """Each row's captions, best first. `scenes` are the batch's, with their pooled vectors."""
+        taggings = [self._tagger(scene) if self._tagger else Tagging() for scene in scenes]
+        captions = self._search(scenes, taggings).run(self._step, self._first_state(batch, taggings))
+        return list(
+            map(self._rescorer, (one.decoding for one in scenes), taggings, captions, self.phrase_weights(batch))
+        )
 
-    def foresee(self, items: Sequence[Scene]) -> list[Floats]:
-        """How much people would use each of the judge's phrases. Without a judge there are none."""
-        if not self._judge:
-            return [np.zeros(0, np.float32)] * len(items)
-        return [
-            row for (row,) in run_rows(self._judge, [one.features.pooled().tokens() for one in items], self.runtime)
-        ]
+    def phrase_weights(self, batch: Batch) -> Floats:
+        """How much people would use each of the reranker's phrases. Without a reranker there are none."""
+        if not self._reranker:
+            return np.zeros((len(batch.items), 0), np.float32)
+        return self.runtime.fetch(self._reranker(batch.features.pooled().tokens())[0])[: len(batch.items)]
 
-    def likelihoods(self, items: Sequence[Scene], text: str) -> np.ndarray:
-        """The log probability that a transformer gives the words of `text` that it knows, for each item."""
-        words = np.array([END, *self.model.vocabulary.encode(text), END][: self._rules.max_words + 2])
-        places, runtime = np.arange(len(words) - 1), self.runtime
-        said, visible = padded([words[:-1]], runtime), padded([np.tri(len(places), dtype=bool)], runtime)
-        every = self._step(said, places[None], visible, *self._first_state(items, [Sight()] * len(items)))[0]
-        return (runtime.fetch(every)[: len(items), places, words[1:]] * (words[1:] != UNKNOWN)).sum(axis=1)
+    def likelihoods(self, batch: Batch, text: str) -> np.ndarray:
+        """The log probability that a transformer gives the words of `text` that it knows, for each row."""
+        words = np.array([END, *self.model.vocabulary.encode(text), END][: self._processor.max_words + 2])
+        places, runtime, count = np.arange(len(words) - 1), self.runtime, len(batch.items)
+        said, mask = padded([words[:-1]], runtime), padded([np.tri(len(places), dtype=bool)], runtime)
+        every = self._step(said, places[None], mask, *self._first_state(batch, [Tagging()] * count))[0]
+        return (runtime.fetch(every)[:count, places, words[1:]] * (words[1:] != UNKNOWN)).sum(axis=1)
 
-    def refuse(self, scene: Scene) -> Result | None:
-        if scene.decoding.words and not self._namer:
-            return scene.fail(ErrorCode.INVALID_REQUEST, f"{self.model.id} can't be given words, but default can")
-        return super().refuse(scene)
+    def refuse(self, item: Ticket) -> Result | None:
+        if item.decoding.words and not self._tagger:
+            return item.fail(ErrorCode.INVALID_REQUEST, f"{self.model.id} can't be given words, but default can")
+        return None
 
-    def _first_state(self, items: Sequence[Scene], sights: Sequence[Sight]) -> Sequence[Array]:
-        arrays = (scene_arrays(item, self.model, sight.vector) for item, sight in zip(items, sights, strict=True))
-        return self._start(*(padded(column, self.runtime) for column in zip(*arrays, strict=True)))
+    def _pooled(self, batch: Batch) -> list[Scene]:
+        return Batch(batch.items, batch.features.pooled()).apart(self.runtime)
 
-    def _search(self, items: Sequence[Scene], sights: Sequence[Sight]) -> Search:
+    def _first_state(self, batch: Batch, taggings: Sequence[Tagging]) -> Sequence[Array]:
+        rows = (scene_arrays(scene, self.model, one.vector) for scene, one in zip(batch.items, taggings, strict=True))
+        return self._start(
+            batch.features.tokens(), *(padded(column, self.runtime) for column in zip(*rows, strict=True))
+        )
+
+    def _search(self, items: Sequence[Scene], taggings: Sequence[Tagging]) -> Search:
         options = [item.decoding for item in items]
-        rules, width = self._rules.narrowed(list(map(_brief, options, sights))), options[0].width
+        processor, width = self._processor.narrowed(list(map(_constraints, options, taggings))), options[0].width
         if not options[0].sample:
-            return BeamSearch(rules, width, [width if self.model.config.judge else one.n_best for one in options])
+            return BeamSearch(
+                processor, width, [width if self.model.config.reranker else one.n_best for one in options]
+            )
         # The image joins the seed: otherwise every image would draw the same numbers.
         seeds = [(item.decoding.seed, zlib.crc32(item.features.values.tobytes())) for item in items]
-        return Sampling(rules, width, [one.temperature for one in options], seeds)
+        return Sampling(processor, width, [one.temperature for one in options], seeds)
 
-    def _answer(self, item: Scene, drafts: list[Draft]) -> Result:
+    def _answer(self, item: Scene, hypotheses: list[Hypothesis]) -> Result:
         options, captions = item.decoding, dict[str, float]()
-        for draft in drafts:
-            captions.setdefault(wording.sentence(draft.text, options), round(draft.confidence, DIGITS))
+        for hypothesis in hypotheses:
+            captions.setdefault(wording.sentence(hypothesis.text, options), round(hypothesis.confidence, DIGITS))
         candidates = [Candidate(*one) for one in captions.items()][: options.n_best]
         flags = [LOW_CONFIDENCE] if candidates[0].confidence < self.model.config.decoder.low_confidence else []
         result, attributes = item.answer(self.model.id, candidates, *flags), wording.reworded(item.attributes, options)
         return replace(result, objects=item.objects, attributes=attributes, pooled=item.features.pack())
 
 
-def _brief(options: Decoding, sight: Sight) -> Brief:
-    name = split_words(sight.name)  # neither its noun nor its "pair of" may come again
+def _constraints(options: Decoding, tagging: Tagging) -> Constraints:
+    name = split_words(tagging.name)  # neither its noun nor its "pair of" may come again
     again = [[form] for noun in name[-1:] for form in (noun, plural(noun))] + [name[:2]] * (name[1:2] == ["of"])
-    return Brief([*options.opening, *sight.opening.split()], [*wording.banned_phrases(options), *again], bool(name))
+    return Constraints(
+        [*options.opening, *tagging.opening.split()], [*wording.banned_phrases(options), *again], bool(name)
+    )

@@ -1,19 +1,17 @@
 """The detector stage: adds the layout, and drops the detail that only it needs."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ekphra.config import BackEndConfig, DetectorConfig
-from ekphra.items import Scene
-from ekphra.model import Model
-from ekphra.results import DIGITS, Box, Object
-from ekphra.runtimes import Runtime, run_rows
-from ekphra.stages.base import Stage
+from ekphra.models.config import BackEndConfig, DetectorConfig
+from ekphra.models.model import Model
+from ekphra.runtimes import Runtime, fetch_rows
+from ekphra.schema.results import DIGITS, Box, Object
+from ekphra.stages.base import Batch, NetworkStage
 
 
-class DetectorStage(Stage[Scene, Scene]):
+class DetectorStage(NetworkStage):
     name = "detector"
     pooling = 1
 
@@ -27,20 +25,18 @@ class DetectorStage(Stage[Scene, Scene]):
 
             self._back_end = BackEnd(config, runtime.device)
 
-    def process(self, items: Sequence[Scene]) -> list[Scene]:
-        return [
-            replace(item, features=item.features.coarse(), objects=objects, picture=b"")
-            for item, objects in zip(items, self._detect(items), strict=True)
-        ]
+    def process(self, batch: Batch) -> Batch:
+        found = zip(batch.items, self._detect(batch), strict=True)
+        scenes = [replace(scene, objects=objects, picture=b"") for scene, objects in found]
+        return Batch(scenes, batch.features.reduced(self.model.config.grid_from("attributes")))
 
-    def _detect(self, items: Sequence[Scene]) -> list[tuple[Object, ...]]:
+    def _detect(self, batch: Batch) -> list[tuple[Object, ...]]:
         if self._back_end:
-            return [self._back_end(item.picture) for item in items]
+            return [self._back_end(scene.picture) for scene in batch.items]
         if not self._graph:
-            return [item.objects for item in items]
-        return [
-            self._merge(*row) for row in run_rows(self._graph, [one.features.tokens() for one in items], self.runtime)
-        ]
+            return [scene.objects for scene in batch.items]
+        proposals = fetch_rows(self._graph(batch.features.tokens()), len(batch.items), self.runtime)
+        return [self._merge(*row) for row in proposals]
 
     def _merge(self, scores: np.ndarray, labels: np.ndarray, boxes: np.ndarray) -> tuple[Object, ...]:
         """Best first, each proposal absorbs those of the same object, and takes their weighted mean box."""

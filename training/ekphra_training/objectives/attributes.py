@@ -7,18 +7,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ekphra.english import split_words
-from ekphra.features import Features
-from ekphra.model import Model
+from ekphra.models.model import Model
 from ekphra.networks.attributes import FOLDS, Combined, Member, Neighbours, Ranker
 from ekphra.networks.heads import Heads
-from ekphra.parallel import batches
-from ekphra.results import Attribute
+from ekphra.schema.features import Features
+from ekphra.schema.results import Attribute
+from ekphra.schema.words import split_words
 from ekphra.stages.attributes import top_attributes
-from ekphra_training import workers
-from ekphra_training.corpus import Corpus, stack_tokens
-from ekphra_training.loop import Objective, mixed_precision
-from ekphra_training.progress import track
+from ekphra.system.parallel import batches
+from ekphra_training.data.corpus import Corpus, stack_tokens
+from ekphra_training.engine import workers
+from ekphra_training.engine.loop import Objective, mixed_precision
+from ekphra_training.engine.progress import track
 
 
 def ranking_loss(scores: Tensor, used: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ class AttributeObjective(Objective):
                 if isinstance(source, Neighbours):
                     kept = np.flatnonzero(self._folds == fold)[: len(source.shares)].tolist()
                     pooled = stack_tokens((train.features(index).pooled() for index in kept), self.device)
-                    source.remember(pooled, self._shares(kept))
+                    source.fill(pooled, self._shares(kept))
 
     def loss(self, indices: list[int]) -> Tensor:
         losses = []

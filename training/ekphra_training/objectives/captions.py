@@ -7,18 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ekphra.models.vocabulary import END, UNKNOWN
 from ekphra.networks.decoder import Decoder
 from ekphra.networks.heads import Heads
 from ekphra.networks.lstm import LstmDecoder
-from ekphra.results import Result
+from ekphra.schema.results import Result
 from ekphra.stages import STAGES
-from ekphra.vocabulary import END, UNKNOWN
-from ekphra_training.cider import cider_each
-from ekphra_training.corpus import Corpus
-from ekphra_training.evidence import Evidence
-from ekphra_training.lessons import Lessons
-from ekphra_training.loop import Objective
-from ekphra_training.scenes import dev_runtime, run_stages
+from ekphra_training.data.corpus import Corpus
+from ekphra_training.data.scenes import dev_runtime, predict_corpus
+from ekphra_training.engine.loop import Objective
+from ekphra_training.metrics.cider import cider_each
+from ekphra_training.objectives.evidence import Evidence
+from ekphra_training.objectives.samples import Sampler
 
 LABEL_SMOOTHING = 0.1
 ATTENTION_WEIGHT = 0.003
@@ -28,7 +28,7 @@ WITHOUT_PEOPLE = 1.5  # pictures without people are scarce in the training data,
 def pack(images: Sequence[Sequence[Sequence[int]]], device: torch.device) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Lay each image's captions end to end in one row. A caption is the words to predict, its END included.
 
-    Returns the arguments `words`, `positions` and `visible` of `Decoder.read`, and the targets, -1 in padding.
+    Returns the arguments `words`, `positions` and `mask` of `Decoder.read`, and the targets, -1 in padding.
     """
     length = max(sum(map(len, captions)) for captions in images)
     words, positions, targets = np.full((3, len(images), length), np.array([END, 0, -1])[:, None, None])
@@ -40,8 +40,8 @@ def pack(images: Sequence[Sequence[Sequence[int]]], device: torch.device) -> tup
             positions[row, start:end] = range(len(caption))
             start = end
     back = np.subtract.outer(np.arange(length), np.arange(length))
-    visible = (back >= 0) & (back <= positions[..., None])
-    first, second, third, fourth = (torch.as_tensor(one, device=device) for one in (words, positions, visible, targets))
+    mask = (back >= 0) & (back <= positions[..., None])
+    first, second, third, fourth = (torch.as_tensor(one, device=device) for one in (words, positions, mask, targets))
     return first, second, third, fourth
 
 
@@ -52,11 +52,11 @@ def score_words(
 
     An ensemble's members follow one another.
     """
-    memory, device = decoder.remember(*scene), scene[0].device
+    memory, device = decoder.encode(*scene), scene[0].device
     if isinstance(decoder, Decoder):
-        words, positions, visible, targets = pack(images, device)
+        words, positions, mask, targets = pack(images, device)
         return (
-            decoder.logits(decoder.read(words, positions, visible, memory)[0][targets >= 0]),
+            decoder.logits(decoder.read(words, positions, mask, memory)[0][targets >= 0]),
             targets[targets >= 0],
             0,
         )
@@ -81,14 +81,14 @@ def attention_penalty(weights: Tensor, real: Tensor) -> Tensor:
 
 
 def caption_corpus(heads: Heads, corpus: Corpus, device: torch.device) -> list[Result]:
-    return run_stages(STAGES[1:], corpus, heads.to_model(), dev_runtime(device), lambda _, result: result)
+    return predict_corpus(STAGES[1:], corpus, heads.to_model(), dev_runtime(device), lambda _, result: result)
 
 
 class CaptionObjective(Objective):
     def __init__(self, heads: Heads, evidence: Evidence, dev: Corpus) -> None:
         self.heads, self.evidence, self.dev = heads, evidence, dev
         self.network = heads.decoder
-        self.lessons = Lessons(heads, evidence)
+        self.sampler = Sampler(heads, evidence)
         people = [example.shows_people for example in evidence.examples]
         self.weights = evidence.weights * np.where(people, 1, WITHOUT_PEOPLE if any(people) else 1)
 
@@ -96,13 +96,13 @@ class CaptionObjective(Objective):
         decoder, longest = self.heads.decoder, self.heads.config.decoder.max_words + 1
         lengths = [12, longest] if isinstance(decoder, Decoder) else []
         groups = defaultdict(list)  # rows of like length run together, to spare padding
-        for lesson in map(self.lessons.draw, indices):
-            captions = [[*self.heads.vocabulary.ids(words), END][:longest] for words in lesson.captions]
-            groups[int(np.searchsorted(lengths, sum(map(len, captions))))].append((lesson, captions))
+        for given in map(self.sampler.draw, indices):
+            captions = [[*self.heads.vocabulary.ids(words), END][:longest] for words in given.captions]
+            groups[int(np.searchsorted(lengths, sum(map(len, captions))))].append((given, captions))
         losses = []
         for group in groups.values():
             members, images = zip(*group, strict=True)
-            logits, targets, penalty = score_words(decoder, self.lessons.scene(members), images)
+            logits, targets, penalty = score_words(decoder, self.sampler.scene(members), images)
             # By hand, as `cross_entropy` would widen the largest tensor of the step to fp32.
             every = logits.log_softmax(dim=1)
             right, mean = every.gather(1, targets[:, None])[:, 0].float(), every.sum(dim=1).float() / every.shape[1]

@@ -11,11 +11,11 @@ from torch.nn import functional
 
 from ekphra.networks.heads import Heads
 from ekphra.stages import DetectorStage
-from ekphra_training.average_precision import average_precision
-from ekphra_training.corpus import Corpus, stack_tokens
-from ekphra_training.datasets import Example
-from ekphra_training.loop import Objective
-from ekphra_training.scenes import dev_runtime, run_stages
+from ekphra_training.data.corpus import Corpus, stack_tokens
+from ekphra_training.data.example import Example
+from ekphra_training.data.scenes import dev_runtime, predict_corpus
+from ekphra_training.engine.loop import Objective
+from ekphra_training.metrics.average_precision import average_precision
 
 MOST_OBJECTS = 24  # the largest of an image; the grid is too coarse for the rest of a crowd
 CELLS_AN_OBJECT = 9
@@ -71,7 +71,9 @@ class DetectorObjective(Objective):
         model = self.heads.to_model()
         assert model.config.detector
         model = replace(model, config=replace(model.config, detector=replace(model.config.detector, threshold=0.05)))
-        found = run_stages([DetectorStage], self.dev, model, dev_runtime(self.device), lambda _, scene: scene.objects)
+        found = predict_corpus(
+            [DetectorStage], self.dev, model, dev_runtime(self.device), lambda _, scene: scene.objects
+        )
         return average_precision(found, self.dev.examples)["AP50"]
 
     def _targets(self, indices: list[int]) -> tuple[Tensor, Tensor]:

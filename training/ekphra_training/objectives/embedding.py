@@ -1,6 +1,5 @@
-"""The structured hinge loss of DS-SJE and DA-SJE (Reed et al. 2016), and their two zero-shot jobs."""
+"""The structured hinge loss of DS-SJE and DA-SJE (Reed et al. 2016)."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import count
 
@@ -9,25 +8,15 @@ import torch
 from torch import Tensor
 
 from ekphra.networks.embedding import JointEmbedding
-from ekphra.parallel import batches
-from ekphra_training import workers
-from ekphra_training.corpus import Corpus, stack_tokens
-from ekphra_training.datasets import Example
-from ekphra_training.loop import Objective, Schedule
+from ekphra_training.data.corpus import Corpus, stack_tokens
+from ekphra_training.engine import workers
+from ekphra_training.engine.loop import Objective, Schedule
+from ekphra_training.metrics.zero_shot import group_classes, zero_shot
 
 MARGIN = 1.0
 COSINE_SCALE = 4.0  # so that the margin is a quarter of the best score
-RETRIEVED = 50
 
 Pair = tuple[int, int, int]  # a view, an image, and one of its captions
-
-
-def group_classes(examples: Sequence[Example], by_folder: bool) -> list[list[int]]:
-    """Each class's images. Without folders, each image is a class."""
-    classes = defaultdict(list)
-    for index, example in enumerate(examples):
-        classes[example.path.parent if by_folder else example.path].append(index)
-    return list(classes.values())
 
 
 def hinge(scores: Tensor, symmetric: bool) -> Tensor:
@@ -35,25 +24,6 @@ def hinge(scores: Tensor, symmetric: bool) -> Tensor:
     wrong, true = 1 - torch.eye(len(scores), device=scores.device), scores.diagonal()
     against_texts = ((MARGIN + scores - true[:, None]).relu() * wrong).sum()
     return against_texts + ((MARGIN + scores - true).relu() * wrong).sum() if symmetric else against_texts
-
-
-@torch.no_grad()
-def zero_shot(network: JointEmbedding, corpus: Corpus, by_folder: bool) -> dict[str, np.ndarray]:
-    """For each class, in percent: its images that choose it, and its share of the 50 that it retrieves.
-
-    A class is the mean of its descriptions. One with fewer than 50 images retrieves as many as it has.
-    """
-    classes, device = group_classes(corpus.examples, by_folder), network.image.mean.device
-    parts = batches((corpus.features(index).pooled() for index in range(len(corpus))), 1024)
-    images = torch.cat([network.images(stack_tokens(part, device)) for part in parts])
-    texts = torch.stack(
-        [network.meaning([text for n in own for text in corpus.examples[n].captions]) for own in classes]
-    )
-    chosen, right, retrieved = torch.cat([(part @ texts.T).argmax(dim=1) for part in images.split(1024)]).cpu(), [], []
-    for number, own in enumerate(classes):
-        right.append((chosen[own] == number).float().mean().item())
-        retrieved.append(np.isin((images @ texts[number]).topk(min(RETRIEVED, len(own))).indices.cpu(), own).mean())
-    return {"top-1": 100 * np.array(right), "AP@50": 100 * np.array(retrieved)}
 
 
 class EmbeddingObjective(Objective):

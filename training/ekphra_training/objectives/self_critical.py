@@ -8,24 +8,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ekphra.english import split_words
-from ekphra.judging import Phrases
+from ekphra.language.phrases import Phrases
+from ekphra.models.vocabulary import END, NAME, SPECIAL_WORDS
 from ekphra.networks.heads import Heads
-from ekphra.vocabulary import END, NAME, SPECIAL_WORDS
-from ekphra_training.chair import named_objects, present_objects
-from ekphra_training.cider import Cider
-from ekphra_training.corpus import Corpus
-from ekphra_training.evidence import Evidence
-from ekphra_training.lessons import Lesson
+from ekphra.schema.words import split_words
+from ekphra_training.data.corpus import Corpus
+from ekphra_training.metrics.chair import named_objects, present_objects
+from ekphra_training.metrics.cider import Cider
 from ekphra_training.objectives.captions import CaptionObjective, score_words
-from ekphra_training.words import best_described
+from ekphra_training.objectives.evidence import Evidence
+from ekphra_training.objectives.samples import Sample
+from ekphra_training.vocab.words import best_described
 
 SAMPLES = 6
 TEMPERATURE = 0.8
-JUDGE_WORTH = 2  # references: one alone is a very noisy reward
+RERANKER_WORTH = 2  # references: one alone is a very noisy reward
 ABSENT_OBJECT = 0.6  # what naming one costs, in CIDEr from 0 to 10
 
-Sample = tuple[int, ...]
+Tokens = tuple[int, ...]
 
 
 class SelfCriticalObjective(CaptionObjective):
@@ -33,18 +33,20 @@ class SelfCriticalObjective(CaptionObjective):
         super().__init__(heads, evidence, dev)
         references = np.array([len(one.references) for one in evidence.examples])  # the more, the surer the reward
         self.weights = self.weights * evidence.has_image * references
-        self._phrases = Phrases(heads.vocabulary) if heads.config.judge else None
+        self._phrases = Phrases(heads.vocabulary) if heads.config.reranker else None
         weighed = best_described(list({one.path: one for one in evidence.examples}.values()))
         self._cider = Cider([_ended(one.references) for one in weighed])
 
     def loss(self, indices: list[int]) -> Tensor:
-        decoder, lessons = self.heads.decoder.eval(), list(map(self.lessons.draw, indices))
-        samples = list(map(Counter, self._sample(scene := self.lessons.scene(lessons))))
+        decoder, inputs = self.heads.decoder.eval(), list(map(self.sampler.draw, indices))
+        samples = list(map(Counter, self._sample(scene := self.sampler.scene(inputs))))
         with torch.no_grad():
-            foreseen = self.heads.judge.eval()(scene[0])[0].cpu().numpy() if self._phrases else [None] * len(lessons)
+            phrase_weights = (
+                self.heads.reranker.eval()(scene[0])[0].cpu().numpy() if self._phrases else [None] * len(inputs)
+            )
         by_word = []
-        for lesson, counted, phrases in zip(lessons, samples, foreseen, strict=True):
-            rewards, counts = self._rewards(lesson, list(counted), phrases), list(counted.values())
+        for given, counted, phrases in zip(inputs, samples, phrase_weights, strict=True):
+            rewards, counts = self._rewards(given, list(counted), phrases), list(counted.values())
             every = rewards.repeat(counts)
             by_word.append((counts * (rewards - every.mean()) / (every.std() + 0.05)).repeat(list(map(len, counted))))
 
@@ -53,21 +55,21 @@ class SelfCriticalObjective(CaptionObjective):
         advantages = torch.as_tensor(np.concatenate(by_word), dtype=torch.float32, device=self.device)
         return (surprise * advantages).sum() / SAMPLES
 
-    def _rewards(self, lesson: Lesson, samples: list[Sample], foreseen: np.ndarray | None) -> np.ndarray:
-        example, words = self.evidence.examples[lesson.index], self.heads.vocabulary.words
+    def _rewards(self, given: Sample, samples: list[Tokens], phrase_weights: np.ndarray | None) -> np.ndarray:
+        example, words = self.evidence.examples[given.index], self.heads.vocabulary.words
         texts = [" ".join(words[word] for word in sample) for sample in samples]
-        captions = [text.replace(NAME, lesson.name or NAME).split() for text in texts]
+        captions = [text.replace(NAME, given.name or NAME).split() for text in texts]
         rewards = np.array(self._cider.score(captions, _ended(example.references)))
-        if self._phrases and foreseen is not None:
-            judged = np.array([self._phrases.score(caption[:-1], foreseen) for caption in captions])
-            rewards += (judged - rewards) * JUDGE_WORTH / (JUDGE_WORTH + len(example.references))
+        if self._phrases and phrase_weights is not None:
+            predicted = np.array([self._phrases.score(caption[:-1], phrase_weights) for caption in captions])
+            rewards += (predicted - rewards) * RERANKER_WORTH / (RERANKER_WORTH + len(example.references))
             present = present_objects(example)
             rewards -= [ABSENT_OBJECT * len(named_objects(caption) - present) for caption in captions]
-            rewards -= [bool(lesson.name) != (NAME in text) for text in texts]
+            rewards -= [bool(given.name) != (NAME in text) for text in texts]
         return rewards
 
     @torch.no_grad()
-    def _sample(self, scene: list[Tensor]) -> list[list[Sample]]:
+    def _sample(self, scene: list[Tensor]) -> list[list[Tokens]]:
         """With none of serving's rules: the gradient is right only for the very distribution that the loss uses."""
         decoder, longest, device = self.heads.decoder, self.heads.config.decoder.max_words, self.device
         state, words = (
@@ -77,8 +79,8 @@ class SelfCriticalObjective(CaptionObjective):
         own = torch.eye(SAMPLES, dtype=torch.bool, device=device).repeat(len(words), 1, longest)
         rows = torch.arange(len(words), device=device)  # the images that have a sample still growing
         for position in range(longest):
-            place, visible = torch.tensor([[position]], device=device), own[rows, :, : (position + 1) * SAMPLES]
-            output, *state[-decoder.changing :] = decoder.step(last := words[rows, :, position], place, visible, *state)
+            place, mask = torch.tensor([[position]], device=device), own[rows, :, : (position + 1) * SAMPLES]
+            output, *state[-decoder.changing :] = decoder.step(last := words[rows, :, position], place, mask, *state)
             odds = (output / TEMPERATURE).softmax(dim=-1).cumsum(dim=-1)
             drawn = torch.searchsorted(odds, torch.rand_like(odds[..., :1]) * odds[..., -1:])[..., 0]
             words[rows, :, position + 1] = drawn = drawn.where((last != END) | (position == 0), END)

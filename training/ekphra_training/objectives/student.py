@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ekphra.features import Features
 from ekphra.networks.student import Student
-from ekphra.parallel import batches
-from ekphra_training.corpus import Corpus, stack_tokens
-from ekphra_training.loop import Objective
+from ekphra.schema.features import Features
+from ekphra.system.parallel import batches
+from ekphra_training.data.corpus import Corpus, stack_tokens
+from ekphra_training.engine.loop import Objective
 
 CELL_SHARE = 0.25  # that a step sees: it is quicker, and the student learns less by heart
 

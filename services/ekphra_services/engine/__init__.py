@@ -1,0 +1,1 @@
+"""What every transport shares: batching, admission and the failure policy."""

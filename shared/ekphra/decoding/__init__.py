@@ -1,0 +1,1 @@
+"""From the decoder's probabilities to ranked captions."""

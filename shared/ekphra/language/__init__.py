@@ -1,0 +1,1 @@
+"""Words: tokenizing, tagging and wording."""

@@ -1,0 +1,1 @@
+"""Model folders: their configs, vocabularies, migrations and downloads."""

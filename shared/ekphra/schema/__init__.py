@@ -1,0 +1,1 @@
+"""Requests, results, errors and options: what crosses every boundary."""

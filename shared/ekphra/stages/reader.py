@@ -1,0 +1,43 @@
+"""The step before the encoder: an image is decoded, for all that need its pixels."""
+
+from dataclasses import dataclass, replace
+
+from PIL import Image
+
+from ekphra.images.decode import Pixels, Size, is_blank, is_on_white, read_pixels, read_sizes, save_pixels
+from ekphra.language.wording import sentence
+from ekphra.models.config import BackEndConfig, ModelConfig
+from ekphra.schema.errors import ImageError
+from ekphra.schema.items import Request, Scene, Ticket
+from ekphra.schema.results import BLANK, Candidate, Result
+
+
+@dataclass(frozen=True)
+class Decoded(Ticket):
+    scene: Scene  # so far with no features
+    pixels: Pixels  # as the encoder takes them
+
+
+def read(request: Request, config: ModelConfig, model_id: str) -> Decoded | Result:
+    """It needs no network, and Pillow works outside the interpreter's lock, so threads read side by side."""
+    sides = list(request.previews)
+    try:
+        pixels, *small = read_sizes(request.image, [Size(config.side), *(Size(side, square=False) for side in sides)])
+    except ImageError as error:
+        return request.fail(error.code, error.message)
+    request = replace(request, previews=dict(zip(sides, map(_preview, small), strict=True)))
+    if is_blank(pixels):
+        return request.answer(model_id, [Candidate(sentence("a blank image", request.decoding), 1.0)], BLANK)
+    scene = Scene(model_id, picture=picture(pixels, config), on_white=is_on_white(pixels), **request.ticket())
+    if config.side != config.backbone.side:
+        pixels = read_pixels(Image.fromarray(pixels), config.backbone.side)
+    return Decoded(scene, pixels, **request.ticket())
+
+
+def picture(pixels: Pixels, config: ModelConfig) -> bytes:
+    """What a detector that reads pixels is sent."""
+    return save_pixels(pixels, "JPEG", quality=90) if isinstance(config.detector, BackEndConfig) else b""
+
+
+def _preview(pixels: Pixels) -> bytes:
+    return save_pixels(pixels, "JPEG", quality=85 if max(pixels.shape) > 256 else 70)

@@ -1,0 +1,1 @@
+"""Larger vision-language models, from the hub or behind an endpoint."""

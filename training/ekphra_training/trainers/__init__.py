@@ -1,0 +1,1 @@
+"""Each kind of recipe, run phase by phase."""
