@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from ekphra.system.extras import require_extra
 from ekphra_services.cli.options import (
     CAPTIONS,
     FILE,
@@ -14,7 +15,6 @@ from ekphra_services.cli.options import (
     decoding_options,
     escalation_options,
     model_options,
-    require_extra,
     take_decoding,
 )
 
@@ -50,7 +50,7 @@ def evaluate(
     """
     if save and save.exists():
         raise click.BadParameter(f"{save} exists", param_hint="--save")
-    require_extra("train")
+    require_extra("train", "ekphra eval")
 
     from ekphra.models.model import EmbeddingModel, open_model
     from ekphra_training.data.readers import read_examples
@@ -94,7 +94,7 @@ def evaluate(
 @click.option("--model", default="default", show_default=True, help="A built-in name, a folder or a hub id.")
 def neighbours(words: tuple[str, ...], model: str) -> None:
     """List each word's nearest neighbours in a model's word embedding."""
-    require_extra("train")
+    require_extra("train", "ekphra neighbours")
 
     from ekphra.models.model import Model
     from ekphra_training.metrics.analyses import nearest_words

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import fields
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -77,8 +76,3 @@ ray_address_option = click.option(
 
 def take_decoding(options: dict[str, Any]) -> Decoding:
     return Decoding(**{one.name: options.pop(one.name) for one in fields(Decoding)})
-
-
-def require_extra(extra: str) -> None:
-    if not find_spec({"train": "pycocoevalcap", "ray": "ray"}[extra]):
-        raise click.ClickException(f"this needs Ekphra's {extra} extra: in a clone, run pip install '.[{extra}]'")

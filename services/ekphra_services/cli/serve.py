@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from ekphra.system.extras import require_extra
 from ekphra_services.cli.kafka_options import FromEnvironment, cluster_options, spill_option, take_route, topic_options
 from ekphra_services.cli.options import (
     FILE,
@@ -13,7 +14,6 @@ from ekphra_services.cli.options import (
     escalation_options,
     model_options,
     ray_address_option,
-    require_extra,
 )
 from ekphra_services.security import Security
 
@@ -88,7 +88,7 @@ def serve(
         raise click.UsageError("--remote takes STAGE=HOST:PORT, for a stage that isn't in --stages")
     hosted = [name for name in STAGE_NAMES if name in named]
     if options["ray"]:
-        require_extra("ray")
+        require_extra("ray", "--ray")
         if len(hosted) < len(STAGE_NAMES) or options["threads"]:
             raise click.UsageError("--ray runs all four stages, so it takes no --stages, --remote or --threads")
         if options["ray_app"] and (ray_stage or not options["ray_address"]):

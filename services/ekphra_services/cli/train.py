@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from ekphra.system.extras import require_extra
 from ekphra_services.cli.options import (
     CAPTIONS,
     FILE,
@@ -14,7 +15,6 @@ from ekphra_services.cli.options import (
     detector_option,
     device_option,
     ray_address_option,
-    require_extra,
 )
 
 
@@ -58,7 +58,7 @@ def train(
     **options: Any,
 ) -> None:
     """Fine-tune a model on your own captions, or train one by a recipe. Run the same command again to resume."""
-    require_extra("train")
+    require_extra("train", "ekphra train")
 
     from tqdm.contrib.logging import logging_redirect_tqdm
 
