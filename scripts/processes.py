@@ -59,7 +59,8 @@ class Server:
         Path(self._site.name, "sitecustomize.py").write_text(f"{wanted}\n    exec({prelude!r}, {{}})")
         command = [sys.executable, "-m", "ekphra_services", "serve", "--device", "cpu", "--port", 0, "--http-port", 0]
         self._command = list(map(str, [*under, *command, *options]))
-        self._env = os.environ | {"PYTHONPATH": self._site.name} | (env or {})
+        paths = os.pathsep.join(filter(None, [self._site.name, os.environ.get("PYTHONPATH")]))
+        self._env = os.environ | {"PYTHONPATH": paths} | (env or {})
         self.start()
 
     def start(self) -> None:

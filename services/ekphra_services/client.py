@@ -6,7 +6,7 @@ import random
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -74,7 +74,7 @@ class AsyncClient:
                 task.cancel()
 
     async def describe(self, layout: Any, **decoding: Any) -> Result:
-        objects, options = msgspec.to_builtins(read_layout(layout)), asdict(Decoding(**decoding))
+        objects, options = msgspec.to_builtins(read_layout(layout)), wire.decoding_to_proto(Decoding(**decoding))
         response = await self._call("DescribeLayout", api.DescribeLayoutRequest(objects=objects, decoding=options))
         return wire.result_from_proto(response.result)
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from ekphra.models.config import BackEndConfig
 from ekphra.models.model import Model
+from ekphra.schema.options import Decoding
 from ekphra.system.files import digest
 from ekphra.vlm.escalation import Escalation
 from ekphra_services.engine.engine import LARGER_MODEL, STAGE_NAMES, Engine, Remote
@@ -56,6 +57,7 @@ class ServeConfig:
     escalate: str | None
     escalate_below: float | None
     decoder: str | None
+    decoding: Decoding
     store: Path | None
     embedding: str | None
     device: str
@@ -169,10 +171,10 @@ async def _run(config: ServeConfig, engine: Engine, front: Front | None, workers
     def alive() -> bool:
         return all(worker.alive for worker in workers)
 
-    app = build_app(engine, alive, lambda: alive() and not stopping.is_set())
+    app = build_app(engine, config.decoding, alive, lambda: alive() and not stopping.is_set())
     web = HttpServer(app, config.host, config.http_port, config.security, config.insecure, grace)
     host = f"[{config.host}]" if ":" in config.host else config.host
-    rpc = GrpcServer(engine, front, f"{host}:{config.port}", config.security, config.connection_age)
+    rpc = GrpcServer(engine, config.decoding, front, f"{host}:{config.port}", config.security, config.connection_age)
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stopping.set)

@@ -1,7 +1,8 @@
 """Between the library's items and protobuf messages."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -32,8 +33,28 @@ def checked(item: Request | Reference) -> Request | Reference | Result:
     return Ticket(id=item.id[:256]).fail(ErrorCode.INVALID_REQUEST, "the id and metadata are over 64 KB")
 
 
+AnyItem = TypeVar("AnyItem", bound=Item | Reference)
+
+
+def with_defaults(item: AnyItem, defaults: Decoding) -> AnyItem | Result:
+    """Fill in a server's own options, where the request left them open."""
+    if not (isinstance(item, Ticket) and defaults.given()):
+        return item
+    try:
+        return replace(item, decoding=item.decoding.over(defaults))
+    except ValueError as error:
+        return item.fail(ErrorCode.INVALID_REQUEST, f"with this server's default options, {error}")
+
+
+def decoding_to_proto(decoding: Decoding) -> result_pb2.Decoding:
+    """Only what the caller chose. A list that was chosen to be empty has one empty entry, or it would be unset."""
+    return result_pb2.Decoding(**{name: [""] if value == () else value for name, value in decoding.given().items()})
+
+
 def request_to_proto(item: Request | Reference) -> caption_service_pb2.CaptionRequest:
-    message = caption_service_pb2.CaptionRequest(id=item.id, metadata=item.metadata, decoding=asdict(item.decoding))
+    message = caption_service_pb2.CaptionRequest(
+        id=item.id, metadata=item.metadata, decoding=decoding_to_proto(item.decoding)
+    )
     if isinstance(item, Reference):
         message.uri = item.uri
     else:
@@ -65,7 +86,7 @@ def scene_to_proto(scene: Scene) -> stage_services_pb2.Scene:
     return stage_services_pb2.Scene(
         id=scene.id,
         metadata=scene.metadata,
-        decoding=asdict(scene.decoding),
+        decoding=decoding_to_proto(scene.decoding),
         model=scene.model,
         features={"values": scene.features.values.tobytes(), "scales": scene.features.scales.tolist()},
         objects=msgspec.to_builtins(scene.objects),

@@ -1,13 +1,13 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
-from ekphra.schema.options import Decoding
+from ekphra.schema.options import OPTIONS, Decoding, Option
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -56,17 +56,27 @@ embedding_option = click.option(
     "--embedding", help="For a new store: a joint embedding, in place of the encoder's text tower."
 )
 
-decoding_options = together(
-    click.option("--beam", default=Decoding.beam, show_default=True, help="Beam width. 1 is greedy."),
-    click.option("--n-best", default=Decoding.n_best, show_default=True, help="How many captions to give an image."),
-    click.option("--sample", is_flag=True, help="Draw words at random: more varied, and less accurate."),
-    click.option("--temperature", default=Decoding.temperature, show_default=True, help="Higher samples more freely."),
-    click.option("--seed", default=Decoding.seed, show_default=True, help="The same seed gives the same samples."),
-    click.option("--words", multiple=True, metavar="A,B", help="More things to name, if an image shows one."),
-    click.option("--ban", multiple=True, metavar="A,B", help="Words and phrases that no caption may have."),
-    click.option("--prefix", default="", help="How every caption starts."),
-    click.option("--gender-neutral", is_flag=True, help="Say person, child and their."),
-)
+
+class Terms(click.types.StringParamType):
+    envvar_list_splitter = ","  # not spaces, which a phrase has
+
+
+def _decoding_option(name: str, option: Option) -> Callable[[Any], Any]:
+    flag = name.replace("_", "-")
+    if option.kind is bool:
+        return click.option(f"--{flag}/--no-{flag}", default=option.default, help=option.help)
+    return click.option(
+        f"--{flag}",
+        type=Terms() if option.repeated else option.kind,
+        multiple=option.repeated,
+        default=option.default,
+        show_default=option.default not in (None, "", ()),
+        metavar=option.metavar,
+        help=option.help,
+    )
+
+
+decoding_options = together(*(_decoding_option(name, option) for name, option in OPTIONS.items()))
 
 
 ray_address_option = click.option(
@@ -75,4 +85,6 @@ ray_address_option = click.option(
 
 
 def take_decoding(options: dict[str, Any]) -> Decoding:
-    return Decoding(**{one.name: options.pop(one.name) for one in fields(Decoding)})
+    """Remove the decoding options from a command's keywords."""
+    source, values = click.get_current_context().get_parameter_source, {name: options.pop(name) for name in OPTIONS}
+    return Decoding(**{name: value for name, value in values.items() if source(name) != ParameterSource.DEFAULT})

@@ -10,10 +10,12 @@ from ekphra_services.cli.kafka_options import FromEnvironment, cluster_options, 
 from ekphra_services.cli.options import (
     FILE,
     STORE,
+    decoding_options,
     embedding_option,
     escalation_options,
     model_options,
     ray_address_option,
+    take_decoding,
 )
 from ekphra_services.security import Security
 
@@ -26,6 +28,7 @@ COUNT, PORTS = click.IntRange(1), click.IntRange(0, 65535)
 @click.option("--remote", multiple=True, metavar="STAGE=HOST:PORT", help="Call this stage over gRPC.")
 @model_options
 @escalation_options
+@decoding_options
 @click.option("--store", type=STORE, help="Search this store. With --kafka, also keep it current.")
 @embedding_option
 @click.option("--layout-model", default="layout", help="The model that describes layouts.")
@@ -73,6 +76,7 @@ def serve(
 ) -> None:
     """Serve gRPC, HTTP and the page, and with --kafka, stream.
 
+    The decoding options are defaults, for requests that don't state their own.
     Every option is also a variable: --http-port is EKPHRA_HTTP_PORT.
     """
     from ekphra_services import server
@@ -97,7 +101,9 @@ def serve(
         raise click.UsageError("the --ray-* options need --ray")
     partial = hosted and len(hosted) + len(remotes) < len(STAGE_NAMES)
     shift = 1 + STAGE_NAMES.index(hosted[0]) if partial else 0  # so that the services can share a machine
-    route = take_route(options)
+    if options["store"]:
+        require_extra("search", "--store")
+    decoding, route = take_decoding(options), take_route(options)
     config = server.ServeConfig(
         stages=hosted,
         remote=remotes,
@@ -105,6 +111,7 @@ def serve(
         http_port=HTTP_PORT + shift if http_port is None else http_port,
         security=Security(token, tls_cert, tls_key, tls_client_ca),
         remote_security=Security(token, tls_cert, tls_key, remote_ca) if remote_ca else Security(token),
+        decoding=decoding,
         route=route,
         ray_stage=parse_settings(ray_stage),
         **options,

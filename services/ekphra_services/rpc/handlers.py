@@ -4,6 +4,7 @@ import asyncio
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -13,6 +14,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from ekphra.images.decode import MAX_BYTES, MAX_PIXELS
 from ekphra.schema.items import Request
+from ekphra.schema.options import Decoding
 from ekphra.schema.results import Result
 from ekphra_services import wire
 from ekphra_services.engine.batcher import Priority
@@ -23,11 +25,11 @@ from ekphra_services.v1 import caption_service_pb2 as api
 
 
 class CaptionService:
-    def __init__(self, engine: Engine, front: Front | None) -> None:
-        self._engine, self._front = engine, front
+    def __init__(self, engine: Engine, defaults: Decoding, front: Front | None) -> None:
+        self._engine, self._defaults, self._front = engine, defaults, front
 
     async def Caption(self, message: api.CaptionRequest, context: Any) -> api.CaptionResponse:
-        item = wire.request_from_proto(message)
+        item = wire.with_defaults(wire.request_from_proto(message), self._defaults)
         with self._engine.admission.hold(_size(item)):
             result = await self._engine.caption(item, "grpc", Priority.CALL)
         return api.CaptionResponse(result=wire.result_to_proto(result.checked()))
@@ -50,7 +52,7 @@ class CaptionService:
         async def read() -> None:
             try:
                 async for message in messages:
-                    item = wire.request_from_proto(message.request)
+                    item = wire.with_defaults(wire.request_from_proto(message.request), self._defaults)
                     await window.acquire()
                     await admission.room(_size(item))
                     place = ExitStack()
@@ -77,6 +79,7 @@ class CaptionService:
     async def Submit(self, message: api.SubmitRequest, context: Any) -> api.SubmitResponse:
         front = await self._kafka(context)
         item = wire.request_from_proto(message.request, fallback_id=uuid.uuid4().hex)
+        item = wire.with_defaults(item, self._defaults)
         if isinstance(item, Result):
             item.checked()
         else:
@@ -95,7 +98,9 @@ class CaptionService:
 
     async def DescribeLayout(self, message: api.DescribeLayoutRequest, context: Any) -> api.DescribeLayoutResponse:
         with self._engine.admission.hold(0):
-            result = await self._engine.describe(*wire.layout_from_proto(message), "grpc")
+            objects, ticket = wire.layout_from_proto(message)
+            ticket = replace(ticket, decoding=ticket.decoding.over(self._defaults))
+            result = await self._engine.describe(objects, ticket, "grpc")
         return api.DescribeLayoutResponse(result=wire.result_to_proto(result.checked()))
 
     async def Search(self, message: api.SearchRequest, context: Any) -> api.SearchResponse:
@@ -125,14 +130,15 @@ class CaptionService:
 class StageService:
     """The one method of a stage's own service. A failure of the item is its outcome, not a status."""
 
-    def __init__(self, engine: Engine, name: str) -> None:
-        self._engine, self._name = engine, name
+    def __init__(self, engine: Engine, defaults: Decoding, name: str) -> None:
+        self._engine, self._defaults, self._name = engine, defaults, name
         self._response: Any = GetMessageClass(STAGE_METHODS[name].output_type)
 
     async def __call__(self, message: Any, context: Any) -> Any:
         item = (wire.request_from_proto if self._name == "encoder" else wire.scene_from_proto)(message.input)
         if self._name == "encoder":
             item = wire.with_preview_sides(item, message.preview_sides)
+        item = wire.with_defaults(item, self._defaults)
         with self._engine.admission.hold(_size(item)):
             outcome = await self._engine.run(await self._engine.fetch(item), [self._name], Priority.CALL)
         assert not isinstance(outcome, Request)

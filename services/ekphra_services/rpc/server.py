@@ -11,6 +11,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from ekphra.schema.errors import ErrorCode, ImageError
+from ekphra.schema.options import Decoding
 from ekphra_services.engine.engine import Engine
 from ekphra_services.kafka.front import Front
 from ekphra_services.rpc.contract import (
@@ -46,14 +47,22 @@ class TokenCheck(grpc.aio.ServerInterceptor):  # type: ignore[misc]
 
 
 class GrpcServer:
-    def __init__(self, engine: Engine, front: Front | None, address: str, security: Security, connection_age: int):
+    def __init__(
+        self,
+        engine: Engine,
+        defaults: Decoding,
+        front: Front | None,
+        address: str,
+        security: Security,
+        connection_age: int,
+    ):
         options = [MESSAGE_LIMIT, ("grpc.so_reuseport", 0), ("grpc.max_connection_age_ms", 1000 * connection_age)]
         interceptors = [TokenCheck(security)] if security.token else []
         self._server = grpc.aio.server(interceptors=interceptors, options=options, maximum_concurrent_rpcs=MAX_CALLS)
-        captions = CaptionService(engine, front)
+        captions = CaptionService(engine, defaults, front)
         services: list[Mapping[MethodDescriptor, Any]] = [
             {method: getattr(captions, method.name) for method in CAPTION_SERVICE.methods},
-            *({STAGE_METHODS[name]: StageService(engine, name)} for name in engine.stages),
+            *({STAGE_METHODS[name]: StageService(engine, defaults, name)} for name in engine.stages),
         ]
         self._names = [next(iter(methods)).containing_service.full_name for methods in services]
         for name, methods in zip(self._names, services, strict=True):

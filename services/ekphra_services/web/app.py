@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
 from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, PlainTextResponse
@@ -26,6 +26,7 @@ from ekphra_services import wire
 from ekphra_services.engine.batcher import Priority
 from ekphra_services.engine.engine import Engine
 from ekphra_services.telemetry import count, span
+from ekphra_services.web.tickets import PARAMETERS, read_ticket
 
 PAGE = Path(__file__).with_name("page")
 POLICY = {"content-security-policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"}
@@ -51,7 +52,7 @@ BODY = {
 LAYOUT_BODY = {"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
 
 
-def build_app(engine: Engine, alive: Callable[[], bool], ready: Callable[[], bool]) -> FastAPI:
+def build_app(engine: Engine, defaults: Decoding, alive: Callable[[], bool], ready: Callable[[], bool]) -> FastAPI:
     # FastAPI's own pages load from a CDN, and its own telemetry would record query strings, which hold signed URIs.
     app = FastAPI(title="Ekphra", version=version("ekphra"), docs_url=None, redoc_url=None, telemetry=NO_TELEMETRY)
     app.mount("/page", StaticFiles(directory=PAGE))
@@ -60,7 +61,7 @@ def build_app(engine: Engine, alive: Callable[[], bool], ready: Callable[[], boo
         200: {"model": Result},
     }
 
-    @app.post("/v1/caption", responses=replies, openapi_extra=BODY)
+    @app.post("/v1/caption", responses=replies, openapi_extra=BODY | PARAMETERS)
     async def caption(
         request: Request,
         ticket: Annotated[items.Ticket, Depends(_from_query)],
@@ -71,10 +72,12 @@ def build_app(engine: Engine, alive: Callable[[], bool], ready: Callable[[], boo
         check_length(max(size - FORM_ALLOWANCE, 1))
         with span("POST /v1/caption", request.headers), engine.admission.hold(size):
             item = wire.Reference(uri, **ticket.ticket()) if uri else await _upload(request, ticket)
-            work = asyncio.create_task(engine.caption(wire.checked(item), "http", Priority.CALL))
+            work = asyncio.create_task(
+                engine.caption(wire.with_defaults(wire.checked(item), defaults), "http", Priority.CALL)
+            )
             return _reply(await _unless_abandoned(work, request))
 
-    @app.post("/v1/describe", responses=replies, openapi_extra=LAYOUT_BODY)
+    @app.post("/v1/describe", responses=replies, openapi_extra=LAYOUT_BODY | PARAMETERS)
     async def describe(request: Request, ticket: Annotated[items.Ticket, Depends(_from_query)]) -> Response:
         """Caption boxes alone. The body is JSON with `objects`, as a result has them."""
         with span("POST /v1/describe", request.headers), engine.admission.hold(MAX_LAYOUT_BYTES):
@@ -84,6 +87,7 @@ def build_app(engine: Engine, alive: Callable[[], bool], ready: Callable[[], boo
                     body += chunk
                     if len(body) > MAX_LAYOUT_BYTES:
                         break
+            ticket = replace(ticket, decoding=ticket.decoding.over(defaults))
             return _reply(await engine.describe(read_layout(bytes(body)), ticket, "http"))
 
     @app.get("/v1/search")
@@ -144,41 +148,14 @@ def _reply(result: Result) -> Response:
     return Response(result.to_json(), status, headers, "application/json")
 
 
-async def _from_query(
-    request: Request,
-    id: str = "",
-    metadata: Annotated[str, Query(description="A JSON object of strings, returned untouched.")] = "{}",
-    beam: int = Decoding.beam,
-    n_best: int = Decoding.n_best,
-    sample: bool = Decoding.sample,
-    temperature: float = Decoding.temperature,
-    seed: int = Decoding.seed,
-    words: Annotated[tuple[str, ...], Query(description="More things to name, if the image shows one.")] = (),
-    ban: Annotated[tuple[str, ...], Query(description="Words and phrases that the caption may not have.")] = (),
-    prefix: str = Decoding.prefix,
-    gender_neutral: bool = Decoding.gender_neutral,
-) -> items.Ticket:
-    wording = {"words": words, "ban": ban, "prefix": prefix, "gender_neutral": gender_neutral}
-    ticket = _ticket(
-        id, metadata, beam=beam, n_best=n_best, sample=sample, temperature=temperature, seed=seed, **wording
-    )
-    request.state.ticket = ticket
+async def _from_query(request: Request) -> items.Ticket:
+    request.state.ticket = ticket = read_ticket(pair for pair in request.query_params.multi_items() if pair[0] != "uri")
     return ticket
 
 
 def _known_ticket(request: Request) -> items.Ticket:
     """For an error's result: only the id, if the rest of the query is what is wrong."""
     return getattr(request.state, "ticket", None) or items.Ticket(id=request.query_params.get("id", ""))
-
-
-def _ticket(identifier: str, metadata: str, **decoding: Any) -> items.Ticket:
-    try:
-        pairs = msgspec.json.decode(metadata, type=dict[str, str])
-        return items.Ticket(id=identifier, metadata=pairs, decoding=Decoding(**decoding))
-    except msgspec.DecodeError as error:
-        raise ImageError(ErrorCode.INVALID_REQUEST, "metadata must be a JSON object of strings") from error
-    except ValueError as error:
-        raise ImageError(ErrorCode.INVALID_REQUEST, str(error)) from error
 
 
 async def _upload(request: Request, ticket: items.Ticket) -> items.Request:
@@ -193,7 +170,7 @@ async def _upload(request: Request, ticket: items.Ticket) -> items.Request:
         async with asyncio.timeout(UPLOAD_SECONDS):
             if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
                 return items.Request(b"".join([chunk async for chunk in chunks()]), **ticket.ticket())
-            parser = MultiPartParser(request.headers, chunks(), max_files=1, max_fields=8)
+            parser = MultiPartParser(request.headers, chunks(), max_files=1, max_fields=512)
             parser.spool_max_size = 2 * MAX_BYTES  # never to disk
             form = await parser.parse()
     except (MultiPartException, TimeoutError) as error:
@@ -201,10 +178,14 @@ async def _upload(request: Request, ticket: items.Ticket) -> items.Request:
     file = next((value for _, value in form.multi_items() if isinstance(value, UploadFile)), None)
     if not file:
         raise ImageError(ErrorCode.INVALID_REQUEST, "the form has no file")
-    fields = {name: value for name, value in form.items() if isinstance(value, str)}
-    own = _ticket(ticket.id or fields.get("id") or file.filename or "", fields.get("metadata", "{}"))
-    metadata = {**own.metadata, **ticket.metadata}
-    return items.Request(file.file.read(), id=own.id, metadata=metadata, decoding=ticket.decoding)
+    fields = [(name, value) for name, value in form.multi_items() if isinstance(value, str)]
+    own = read_ticket(fields)
+    return items.Request(
+        file.file.read(),
+        id=ticket.id or own.id or file.filename or "",
+        metadata={**own.metadata, **ticket.metadata},
+        decoding=ticket.decoding.over(own.decoding),
+    )
 
 
 async def _unless_abandoned(work: asyncio.Task[Result], request: Request) -> Result:

@@ -1,9 +1,11 @@
-"""How a caption's words are chosen."""
+"""How a caption's words are chosen. The command line, HTTP and gRPC take their options from `Decoding`."""
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, fields
+from functools import partial
+from types import NoneType, UnionType
+from typing import Any, NamedTuple, Self, TypeVar, get_args
 
 from ekphra.schema.words import split_words
 
@@ -12,18 +14,40 @@ MAX_BEAM = 32
 MAX_TERMS, MAX_TERM_LENGTH = 200, 60
 MAX_PREFIX_LENGTH, MAX_OPENING_WORDS = 200, 10
 
+Value = TypeVar("Value")
+
+
+def option(default: Value, help: str, *, metavar: str | None = None, needs: str | None = None) -> Value:
+    """Declare a field of `Decoding`. `needs` names the option that this one means nothing without."""
+    return field(default=default, metadata={"help": help, "metavar": metavar, "needs": needs})
+
 
 @dataclass(frozen=True)
 class Decoding:
-    beam: int = 3  # 1 is greedy
-    n_best: int = 1
-    sample: bool = False
-    temperature: float = 1.0
-    seed: int = 0
-    words: tuple[str, ...] = ()  # more things to name
-    ban: tuple[str, ...] = ()
-    prefix: str = ""
-    gender_neutral: bool = False
+    """A field is an int, a float, a bool or a str, any of them or None, or a tuple of str.
+
+    A new one also needs its field in result.proto. The options that a caller names win over a server's defaults.
+    """
+
+    __slots__ = ("__dict__", "_named")  # so that `vars` gives the options alone
+
+    beam: int = option(3, "Beam width. 1 is greedy.")
+    n_best: int = option(1, "How many captions to give an image.")
+    sample: bool = option(False, "Draw words at random: more varied, and less accurate.")
+    temperature: float = option(1.0, "Higher samples more freely.", needs="sample")
+    seed: int = option(0, "The same seed gives the same samples.", needs="sample")
+    words: tuple[str, ...] = option((), "More things to name, if an image shows one.", metavar="A,B")
+    ban: tuple[str, ...] = option((), "Words and phrases that no caption may have.", metavar="A,B")
+    prefix: str = option("", "How every caption starts.")
+    gender_neutral: bool = option(False, "Say person, child and their.")
+
+    def __new__(cls, *values: Any, **named: Any) -> Self:
+        self = super().__new__(cls)
+        object.__setattr__(self, "_named", frozenset(named))
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Decoding, **self.given()), ()
 
     def __post_init__(self) -> None:
         if not (1 <= self.beam <= MAX_BEAM and 1 <= self.n_best <= MAX_BEAM):
@@ -49,6 +73,17 @@ class Decoding:
         """As results give them: the options of the search, and the others only where they are set."""
         return {name: value for name, value in vars(self).items() if name in SEARCH or value != getattr(Decoding, name)}
 
+    def given(self) -> dict[str, Any]:
+        """The options that the caller chose, even where the choice is the usual value."""
+        named = getattr(self, "_named", ())  # one that was read from JSON has none
+        return {name: value for name, value in vars(self).items() if name in named or value != getattr(Decoding, name)}
+
+    def over(self, defaults: "Decoding") -> "Decoding":
+        """These options, with `defaults` for those that the caller left open."""
+        own = self.given()
+        usual = {name: value for name, value in defaults.given().items() if own.get(OPTIONS[name].needs or "", True)}
+        return Decoding(**usual | own) if usual else self
+
     @property
     def width(self) -> int:
         """How many captions grow side by side."""
@@ -58,6 +93,27 @@ class Decoding:
     def opening(self) -> list[str]:
         """The words that the decoder goes on from: those after the prefix's last punctuation mark."""
         return split_words(re.split(r"[^\w\s'-]|(?<!\w)-", self.prefix)[-1])
+
+
+class Option(NamedTuple):
+    """A field of `Decoding`, as an interface needs to know it."""
+
+    kind: Any  # its annotation, without None
+    default: Any
+    help: str
+    metavar: str | None
+    needs: str | None
+
+    @property
+    def repeated(self) -> bool:
+        return self.kind == tuple[str, ...]
+
+
+def _without_none(kind: Any) -> Any:
+    return next(one for one in get_args(kind) if one is not NoneType) if isinstance(kind, UnionType) else kind
+
+
+OPTIONS = {one.name: Option(_without_none(one.type), one.default, **one.metadata) for one in fields(Decoding)}
 
 
 def _terms(option: str, given: str | Iterable[str]) -> tuple[str, ...]:
