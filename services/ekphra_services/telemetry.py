@@ -25,6 +25,10 @@ KAFKA_OLDEST = Gauge(
 KAFKA_PAUSED = Gauge("ekphra_kafka_paused", "1 while a worker waits for the next stage to catch up", ["group"])
 DEAD_LETTERS = Counter("ekphra_kafka_dead_letters", "Records set aside", ["code"])
 RAY_REPLICAS = Gauge("ekphra_ray_replicas", "Running Ray Serve replicas", ["stage"])
+UNREADY = Gauge("ekphra_unready", "1 while the process isn't ready, for this cause", ["cause"])
+PARKED = Counter("ekphra_kafka_parked", "Records put on the retry topic")
+SUPERSEDED = Counter("ekphra_kafka_superseded", "Late results left off a compacted topic, which has a newer one")
+CLEANUP_FAILING = Gauge("ekphra_kafka_cleanup_failing", "1 while finished records can't be deleted", ["topic"])
 WAITS = Counter("ekphra_waits", "Attempts that failed and will be made again", ["cause"])
 
 tracer = trace.get_tracer("ekphra")

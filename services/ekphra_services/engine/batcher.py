@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -37,12 +38,17 @@ class Batcher:
         self._arrivals = itertools.count()
         self._waiting = threading.Condition()
         self._closed = False
+        self._running, self._progressed = 0, time.monotonic()
         self._threads = [threading.Thread(target=self._work, name="batcher", daemon=True) for _ in range(threads)]
         for thread in self._threads:
             thread.start()
 
     def __len__(self) -> int:
         return len(self._jobs)
+
+    def stalled_seconds(self) -> float:
+        """For how long there have been batches running, and none has finished."""
+        return time.monotonic() - self._progressed if self._running else 0.0
 
     def submit(self, item: Item, stages: Sequence[Stage], priority: Priority) -> Future[Item]:
         """Cancelling the future withdraws the item, unless it has started."""
@@ -63,6 +69,8 @@ class Batcher:
         while not self._closed:
             if jobs := self._take():
                 self._run(jobs)
+                with self._waiting:
+                    self._running, self._progressed = self._running - 1, time.monotonic()
 
     def _take(self) -> list[Job]:
         jobs: list[Job] = []
@@ -71,6 +79,9 @@ class Batcher:
             while self._jobs and len(jobs) < self._batch_size and (not jobs or self._jobs[0].stages == jobs[0].stages):
                 if (job := heapq.heappop(self._jobs)).future.set_running_or_notify_cancel():
                     jobs.append(job)
+            if not self._running:
+                self._progressed = time.monotonic()
+            self._running += bool(jobs)
         return jobs
 
     def _run(self, jobs: list[Job]) -> None:

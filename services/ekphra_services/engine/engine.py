@@ -1,10 +1,12 @@
 """Takes an item through stages, each hosted here or by another process."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property
+from dataclasses import replace
+from functools import cache, cached_property, partial
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -19,8 +21,12 @@ from ekphra.stages.larger_model import LargerModelStage
 from ekphra.vlm.escalation import Escalation
 from ekphra_services.engine.admission import Admission
 from ekphra_services.engine.batcher import Batcher, Priority
-from ekphra_services.inputs.sources import FETCH_THREADS, Sources
-from ekphra_services.telemetry import QUEUE_ITEMS, REQUEST_SECONDS, count, tracer
+from ekphra_services.engine.failures import Fault, classify
+from ekphra_services.engine.health import CAUSES, Health, Problem
+from ekphra_services.engine.probe import Probe, sample_item
+from ekphra_services.inputs.fetcher import Fetcher
+from ekphra_services.inputs.sources import Sources
+from ekphra_services.telemetry import QUEUE_ITEMS, REQUEST_SECONDS, UNREADY, count, tracer
 from ekphra_services.wire import Reference
 
 if TYPE_CHECKING:
@@ -28,9 +34,10 @@ if TYPE_CHECKING:
 
 STAGE_NAMES = tuple(stage.name for stage in STAGES)
 LARGER_MODEL = LargerModelStage.name
-SLOW_CALLS_A_THREAD = 8  # at a few seconds each, more would outlast their callers
+SLOW_CALLS = 8  # that may wait for the smallest larger model: more would outlast their callers
 QUEUE_PER_SLOT = 16  # about a second of work on a CPU
-MAX_CRASHES = 3  # of the process that works on an item, before the item is given up
+STALLED_SECONDS, STUCK_SECONDS = 120, 600  # with batches running and none finished: not ready, and not alive
+SLOW_STALLED_SECONDS = 1800
 
 Remote = Callable[[Request | Scene, Priority], Awaitable[Scene | Result]]
 
@@ -59,10 +66,14 @@ class Engine:
         self.stages: dict[str, Stage] = {one.name: one(model, runtime) for one in STAGES if one.name in hosted}
         self.admission, self._max_queue, self._remotes = Admission(0), max_queue, remotes
         self.resize(threads * runtime.batch_size)
-        self._describer = cache(lambda: self._fetchers.submit(Describer, layout_model, device=runtime))
+        self._describer = cache(lambda: ThreadPoolExecutor(1).submit(Describer, layout_model, device=runtime))
         self._batcher = Batcher(threads, runtime.batch_size)
         QUEUE_ITEMS.set_function(self._batcher.__len__)
-        self._fetchers = ThreadPoolExecutor(FETCH_THREADS, "fetch")
+        self.runtime, self.fetcher, self.health = runtime, Fetcher(sources), Health()
+        self._probes: dict[tuple[str, ...], Probe] = {}
+        self.health.add_check(self._stall)
+        for cause in CAUSES:
+            UNREADY.labels(cause).set_function(partial(self.health.has, cause))
 
     def resize(self, slots: int) -> None:
         """Say how many items are worked on at once, which sets how many may wait."""
@@ -70,12 +81,17 @@ class Engine:
         self.admission.limit = self._max_queue or max(64, QUEUE_PER_SLOT * slots)
 
     async def fetch(self, item: Item | Reference) -> Item:
-        if not isinstance(item, Reference):
-            return item
-        return await asyncio.wrap_future(self._fetchers.submit(self.sources.resolve, item))
+        return item  # type: ignore[return-value]
 
-    async def run(self, item: Item, names: Sequence[str], priority: Priority) -> Item:
-        """Neighbouring hosted stages run back to back on one thread."""
+    async def run(self, item: Item | Reference, names: Sequence[str], priority: Priority) -> Item:
+        """One attempt. Neighbouring hosted stages run back to back on one thread."""
+        if isinstance(item, Reference):
+            async with contextlib.AsyncExitStack() as held:
+                try:
+                    image = await held.enter_async_context(self.fetcher.fetch(item.uri))
+                except ImageError as error:
+                    return item.fail(error.code, error.message)
+                return await self.run(Request(image, **item.ticket()), names, priority)
         item = self.larger.with_preview(item) if self.larger else item
         for hosted, group in groupby(names, self.stages.__contains__):
             for part in [list(group)] if hosted else [[name] for name in group]:
@@ -85,8 +101,7 @@ class Engine:
                     if isinstance(item, Result):
                         item = await self._ask_larger(item, priority)
                     elif hosted:
-                        stages = [self.stages[name] for name in part]
-                        item = await asyncio.wrap_future(self._batcher.submit(item, stages, priority))
+                        item = await self._run_hosted(item, part, priority)
                     elif part[0] in self._remotes:
                         item = await self._remotes[part[0]](item, priority)
                     else:
@@ -95,6 +110,29 @@ class Engine:
                         )
         return item
 
+    async def run_stage(self, item: Item, stage: Stage, priority: Priority) -> Item:
+        """For a stage that is no part of the pipeline."""
+        return await asyncio.wrap_future(self._batcher.submit(item, [stage], priority))
+
+    def runs(self, names: Sequence[str]) -> list[list[str]]:
+        """These stages as a stream takes them: neighbours together, and the slow one, after the last, by itself."""
+        runs = [list(run) for own, run in groupby(STAGE_NAMES, names.__contains__) if own]
+        return runs + [[LARGER_MODEL]] * bool(self.larger and STAGE_NAMES[-1] in names)
+
+    def is_optional(self, stage: str) -> bool:
+        """Whether the items that don't need it go past it, and so overtake those that do."""
+        return stage == LARGER_MODEL
+
+    def capacity(self, stage: str) -> int:
+        """How many items it works on at once. Asking may load a model."""
+        return self.larger.threads * self.larger.batch_size if self.larger and stage == LARGER_MODEL else self.slots
+
+    def settle(self, item: Item, outcome: Item) -> Item:
+        """What stands, once a backlog's item won't be tried again."""
+        if self.larger and isinstance(item, Result) and isinstance(outcome, Result) and outcome.error:
+            return self.larger.settle(item, outcome)
+        return outcome
+
     def wants(self, stage: str, item: Item) -> bool:
         """Whether that stage has work to do on this item."""
         return bool(self.larger and self.larger.wants(item)) if stage == LARGER_MODEL else not isinstance(item, Result)
@@ -102,7 +140,7 @@ class Engine:
     async def caption(self, item: Request | Reference | Result, transport: str, priority: Priority) -> Result:
         """The whole pipeline, for a call that already has its place."""
         with REQUEST_SECONDS.labels(transport).time():
-            result = await self.run(await self.fetch(item), self.pipeline, priority)
+            result = await self.run(item, self.pipeline, priority)
             assert isinstance(result, Result)
         return count(transport, result)
 
@@ -117,7 +155,7 @@ class Engine:
     async def describe(self, objects: Sequence[Object], ticket: Ticket, transport: str) -> Result:
         describer = await self.describer()
         scene = describer.scene(objects, ticket)
-        result = await asyncio.wrap_future(self._batcher.submit(scene, [describer.stage], Priority.CALL))
+        result = await self.run_stage(scene, describer.stage, Priority.CALL)
         assert isinstance(result, Result)
         return count(transport, result)
 
@@ -134,8 +172,29 @@ class Engine:
     def close(self) -> None:
         if "_slow_batcher" in vars(self):
             self._slow_batcher.close(wait=False)
-        self._fetchers.shutdown(wait=False, cancel_futures=True)
         self._batcher.close()
+
+    async def _run_hosted(self, item: Item, names: Sequence[str], priority: Priority) -> Item:
+        """A failure that a good sample has too isn't the item's."""
+
+        def run(item: Item, priority: Priority) -> Awaitable[Item]:
+            return asyncio.wrap_future(self._batcher.submit(item, [self.stages[name] for name in names], priority))
+
+        outcome = await run(item, priority)
+        if classify(outcome) is not Fault.UNKNOWN:
+            return outcome
+        assert isinstance(outcome, Result) and outcome.error
+        probe = Probe(lambda: run(sample_item(self.model, names[0]), Priority.CALL), self.health)
+        if await self._probes.setdefault(tuple(names), probe).broken():
+            return replace(outcome, error=replace(outcome.error, code=ErrorCode.UNAVAILABLE))
+        return outcome
+
+    def _stall(self) -> Problem | None:
+        if (seconds := self._batcher.stalled_seconds()) > STALLED_SECONDS:
+            return Problem("stalled", f"no batch has finished for {seconds:.0f} s", fatal=seconds > STUCK_SECONDS)
+        if "_slow_batcher" in vars(self) and (seconds := self._slow_batcher.stalled_seconds()) > SLOW_STALLED_SECONDS:
+            return Problem("stalled", f"the larger model hasn't answered for {seconds:.0f} s")
+        return None
 
     @cached_property
     def _slow_batcher(self) -> Batcher:
@@ -144,10 +203,10 @@ class Engine:
         return Batcher(self.larger.threads, self.larger.batch_size)
 
     async def _ask_larger(self, first: Result, priority: Priority) -> Result:
-        """A backlog's item gets a failure that may pass, to try again. A caller gets the best result there is now."""
+        """A backlog's item gets the failure, to try again or `settle`. A caller gets the best result there is now."""
         assert self.larger
         is_call = priority == Priority.CALL
-        if is_call and self._slow_calls >= min(SLOW_CALLS_A_THREAD * self.larger.threads, 32):
+        if is_call and self._slow_calls >= max(SLOW_CALLS, 2 * self.capacity(LARGER_MODEL)):
             busy = ticket_of(first).fail(ErrorCode.OVERLOADED, "the larger model is at capacity")
             return self.larger.settle(first, busy)
         self._slow_calls += is_call
@@ -156,5 +215,4 @@ class Engine:
         finally:
             self._slow_calls -= is_call
         assert isinstance(outcome, Result)
-        may_retry = priority == Priority.BACKLOG and outcome.error and outcome.error.code.retryable
-        return outcome if may_retry else self.larger.settle(first, outcome)
+        return outcome if priority == Priority.BACKLOG else self.larger.settle(first, outcome)

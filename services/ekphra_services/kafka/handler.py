@@ -63,7 +63,7 @@ class Handler:
         with span(f"process {consumed.topic}", record.texts, SpanKind.CONSUMER):
             item, origin, output, finished = self.read(record, source)
             request = record.with_headers(trace_headers())
-            fetched = await _patiently(self.engine.fetch, item, Backoff("source", record=source))
+            fetched = item
             item = fetched if finished else await _patiently(compute, fetched, Backoff("stage", record=source))
             if earlier:
                 await asyncio.shield(earlier)

@@ -10,7 +10,7 @@ from typing import Any
 from ekphra.schema.errors import ErrorCode
 from ekphra.schema.items import Item, Request, Scene
 from ekphra_services.engine.backoff import Backoff
-from ekphra_services.engine.engine import MAX_CRASHES
+from ekphra_services.engine.failures import MAX_ATTEMPTS
 from ekphra_services.kafka.consumer import Member
 from ekphra_services.kafka.handler import Handler
 from ekphra_services.kafka.progress import Progress
@@ -125,7 +125,7 @@ class Worker:
 
     async def _compute_alone(self, progress: Progress, offset: int, crashes: int, item: Request | Scene) -> Item:
         """Run a suspect with nothing else, its count raised beforehand, so that a crash is laid at the right door."""
-        if crashes >= MAX_CRASHES:
+        if crashes >= MAX_ATTEMPTS:
             return item.fail(ErrorCode.CRASHED, f"the record crashed its worker {crashes} times")
         async with self._alone:
             if self._computing:

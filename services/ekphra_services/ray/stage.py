@@ -11,9 +11,8 @@ from ekphra.schema.errors import ErrorCode
 from ekphra.schema.items import Request, Scene
 from ekphra.schema.results import Result
 from ekphra.system.parallel import batches
-from ekphra_services.engine.backoff import Backoff
 from ekphra_services.engine.batcher import Priority
-from ekphra_services.engine.engine import MAX_CRASHES
+from ekphra_services.engine.failures import MAX_ATTEMPTS, Outage
 from ekphra_services.telemetry import STAGE_ITEMS, STAGE_SECONDS
 
 TIMEOUT = 120  # seconds, with room for a replica to start
@@ -66,13 +65,13 @@ class ServeStage:
 
     async def _retry(self, item: Request | Scene) -> Scene | Result:
         """What a dead replica held is tried one item at a time, so that a killer takes no other with it."""
-        backoff = Backoff("stage", stage=self.name)
+        outage = Outage("stage", stage=self.name)
         async with self._suspect:
-            for _ in range(MAX_CRASHES - 1):
+            for _ in range(MAX_ATTEMPTS - 1):
                 if outcomes := await self._call([item], Priority.CALL):
                     return outcomes[0]
-                await asyncio.sleep(backoff.after(f"a replica of the {self.name} died"))
-        return item.fail(ErrorCode.CRASHED, f"the request crashed the {self.name} {MAX_CRASHES} times")
+                await outage.wait(f"a replica of the {self.name} died")
+        return item.fail(ErrorCode.CRASHED, f"the request crashed the {self.name} {MAX_ATTEMPTS} times")
 
     async def _call(self, items: list[Request | Scene], priority: Priority) -> list[Scene | Result] | None:
         """None if the replica died."""

@@ -27,10 +27,11 @@ class ErrorCode(StrEnum):
 class ImageError(ValueError):
     """One image can't be captioned. The others are unaffected."""
 
-    def __init__(self, code: ErrorCode, message: str) -> None:
+    def __init__(self, code: ErrorCode, message: str, retry_after: float = 0) -> None:
         super().__init__(code, message)
         self.code = code
         self.message = message
+        self.retry_after = retry_after  # seconds for which the source asks to be left alone
 
     def __str__(self) -> str:
         return self.message
