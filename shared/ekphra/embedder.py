@@ -5,13 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from ekphra.images.decode import read_pixels
 from ekphra.models.model import EmbeddingModel, open_model
 from ekphra.models.vocabulary import UNKNOWN
-from ekphra.networks.embedding import JointEmbedding
-from ekphra.networks.weights import load_weights
 from ekphra.requests import as_requests
 from ekphra.runtimes import Graph, default_threads, select_runtime
 from ekphra.schema.errors import ImageError, ModelError
@@ -19,6 +16,7 @@ from ekphra.schema.features import Features, Floats
 from ekphra.schema.items import Request, Source
 from ekphra.schema.options import Decoding
 from ekphra.stages.encoder import encode_each
+from ekphra.system.extras import require_extra
 from ekphra.system.parallel import map_batches
 
 
@@ -28,6 +26,11 @@ class Embedder:
     def __init__(self, model: str | Path, *, device: str = "auto") -> None:
         if not isinstance(opened := open_model(model), EmbeddingModel):
             raise ModelError(f"{model} isn't a joint embedding: train one with --recipe ds-sje-word-cnn-rnn")
+        require_extra("gpu", "A joint embedding, which runs on torch,")
+
+        from ekphra.networks.embedding import JointEmbedding
+        from ekphra.networks.weights import load_weights
+
         self.model, self._runtime = opened, select_runtime(device)
         self._network = load_weights(JointEmbedding(opened.config, opened.vocabulary), opened).requires_grad_(False)
         self._encoder = functools.cache(lambda: self._runtime.encoder(opened.config.encoder))
@@ -39,6 +42,8 @@ class Embedder:
         return self._network.meaning(descriptions).numpy()
 
     def image(self, features: Features) -> Floats:
+        import torch
+
         return np.asarray(self._network.images(torch.tensor(features.pooled().tokens()[None]))[0])
 
     def images(self, images: Source | Iterable[Source | Request]) -> Iterator[tuple[str, Floats | ImageError]]:

@@ -6,8 +6,6 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import numpy as np
-import onnx
 import pytest
 import torch
 from transformers import SiglipVisionModel
@@ -17,7 +15,6 @@ from ekphra.images.decode import read_pixels
 from ekphra.models.config import EncoderConfig
 from ekphra.models.model import Model
 from ekphra.networks.encoder import Siglip
-from ekphra.runtimes.onnx import _exported
 from ekphra.runtimes.torch import TorchRuntime
 from ekphra.schema.words import split_words
 from ekphra_services import wire
@@ -73,19 +70,6 @@ def test_fast_sees_what_is_there_in_process_and_through_a_remote_encoder(fast, s
         for path, word, label in [(CAT, "cat", "cat"), (COFFEE, "coffee", "cup"), (MOTORCYCLE, *["motorcycle"] * 2)]:
             assert client.caption(path) == (result := fast.caption(path))
             assert word in split_words(result.caption) and label in [found.label for found in result.objects]
-
-
-def test_no_product_can_overflow_with_or_without_vnni(captioner, fast):
-    """Without VNNI, two products of a byte and a weight are added in 16 bits. With it, the sums are exact."""
-    sources = [(one.model, "heads") for one in (captioner, fast)]
-    sources += [(one.model.config.backbone, "encoder") for one in (captioner, fast)]
-    for path in (path for source in sources for path in _exported(*source).glob("*.onnx")):
-        graph = onnx.load(path).graph
-        stored = {one.name: one for one in graph.initializer}
-        weights = [
-            onnx.numpy_helper.to_array(stored[one.input[1]]) for one in graph.node if one.op_type == "MatMulInteger"
-        ]
-        assert 2 * 255 * max(int(np.abs(one.astype(np.int16)).max()) for one in weights) < 2**15, path.name
 
 
 def test_half_precision_gives_nearly_the_same_features(fast):

@@ -1,5 +1,7 @@
 """`ekphra prepare`."""
 
+from pathlib import Path
+
 import click
 
 from ekphra_services.cli.options import detector_option
@@ -8,8 +10,10 @@ from ekphra_services.cli.options import detector_option
 @click.command()
 @click.argument("models", metavar="[MODEL]...", nargs=-1)
 @detector_option
-def prepare(models: tuple[str, ...], detector: str | None) -> None:
-    """Download and export what these models need, so that they then start at once and offline. It prints their ids.
+@click.option("--text/--no-text", default=True, show_default=True, help="The text tower too, for --words and search.")
+@click.option("--write-graphs", is_flag=True, help="Put each folder's graphs in it, so that it runs without torch.")
+def prepare(models: tuple[str, ...], detector: str | None, text: bool, write_graphs: bool) -> None:
+    """Download and quantise what these models need, so that they then start at once and offline. It prints their ids.
 
     By default they are default and layout, which are all that a server uses.
     """
@@ -17,12 +21,18 @@ def prepare(models: tuple[str, ...], detector: str | None) -> None:
     from ekphra.describer import Describer
     from ekphra.language.text_tower import TextTower
     from ekphra.models.model import Model
+    from ekphra.runtimes.templates import write_templates
 
+    if write_graphs and not (models and all(Path(name).is_dir() for name in models)):
+        raise click.UsageError("--write-graphs takes the folders of models")
     for name in models or ["default", "layout"]:
-        if Model.load(name).config.needs_layout:
+        model = Model.load(name)
+        if write_graphs:
+            write_templates(model, Path(name))
+        if model.config.needs_layout:
             click.echo(Describer(name, device="cpu").model.id)
         else:
             captioner = Captioner(name, detector=detector, device="cpu")
-            if captioner.model.config.names:
-                TextTower(captioner.model.config.encoder, captioner.runtime)
+            if text and model.config.names:
+                TextTower(model.config.encoder, captioner.runtime)
             click.echo(captioner.model.id)

@@ -64,6 +64,7 @@ def train(
 
     from ekphra.models.config import LstmConfig
     from ekphra.models.model import Model, open_model
+    from ekphra.runtimes.templates import write_templates
     from ekphra_services.ray.session import ray_session
     from ekphra_training.data.readers import read_examples, with_model_captions
     from ekphra_training.recipes import RECIPES, Recipe, StudentRecipe
@@ -103,4 +104,6 @@ def train(
             from ekphra_training.trainers.train import train
 
             train(job)
-    click.echo(f"Wrote {open_model(output).id} to {output}")
+    if isinstance(model := open_model(output), Model):
+        write_templates(model, output)
+    click.echo(f"Wrote {model.id} to {output}")

@@ -13,7 +13,7 @@ from ekphra.schema.features import Floats
 from ekphra.system.files import cache_folder, digest, replacing
 
 TOKENS = 64  # it reads no more, and was trained with every text padded to this
-PADDING = 1
+PADDING = 1  # SigLIP's. The tokenizer of SigLIP 2 states its own.
 
 
 class TextTower:
@@ -23,11 +23,11 @@ class TextTower:
         self._graph, self._runtime = runtime.text(encoder), runtime
         self._tokenizer = Tokenizer.from_file(str(_tokenizer_file(encoder)))
         self._tokenizer.enable_truncation(TOKENS)
-        self._tokenizer.enable_padding(pad_id=PADDING, length=TOKENS)
+        self._tokenizer.enable_padding(pad_id=(self._tokenizer.padding or {}).get("pad_id", PADDING), length=TOKENS)
 
     def __call__(self, texts: Sequence[str]) -> list[Floats]:
         """Unit vectors, for at most `runtime.batch_size` texts."""
-        rows = [np.array(self._tokenizer.encode(text).ids, np.int64) for text in texts]
+        rows = [np.array(self._tokenizer.encode(text.lower()).ids, np.int64) for text in texts]
         return [vector for (vector,) in run_rows(self._graph, rows, self._runtime)]
 
 

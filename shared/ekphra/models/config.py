@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args, get_type_hints
 import msgspec
 
 GraphName = Literal["student", "detector", "attributes", "decoder_start", "decoder_step", "reranker"]
+Tower = Literal["encoder", "text"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class EncoderConfig:
     width: int = 768
 
 
+SIGLIP2 = EncoderConfig("google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
 RESNET = EncoderConfig("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef", 256, 8, 2048)
 DINO = EncoderConfig("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", 196, 14, 384)
 NO_ENCODER = EncoderConfig("", "", grid=0, width=1)

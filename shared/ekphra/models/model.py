@@ -18,6 +18,7 @@ from ekphra.system.files import replacing
 
 BUILT_IN = Path(__file__).parent.parent / "builtin"
 CONFIG, VOCABULARY, WEIGHTS = "config.json", "vocabulary.json", "weights.safetensors"
+GRAPHS = "graphs"  # a folder of templates, which are made from the rest and so have no part in the fingerprint
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +29,8 @@ class Stored:
     vocabulary: Vocabulary
     weights: bytes
     source: str = field(default="", compare=False)  # the name or folder that it was loaded from
+    folder: Path | None = field(default=None, compare=False)
+    format: int = field(default=FORMAT, compare=False)  # that it was stored in
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -93,7 +96,8 @@ def open_model(name: str | Path, detector: str | None = None) -> Model | Embeddi
         raise ModelError(f"{name} is not a whole Ekphra model: {error}") from error
     if (trained_on := metadata.get("encoder")) != (named := encoder_id(config.encoder)):
         raise ModelError(f"{name} names the encoder {named}, but its weights were trained on {trained_on}")
-    parts = vocabulary, current_weights, str(folder.resolve() if folder == Path(name) else name)
+    source = str(folder.resolve() if folder == Path(name) else name)
+    parts = vocabulary, current_weights, source, folder.resolve(), given["format"]
     model = EmbeddingModel(config, *parts) if isinstance(config, EmbeddingConfig) else Model(config, *parts)
     vars(model)["fingerprint"] = _fingerprint(_serialised(weights, words, given))
     return model
@@ -144,6 +148,6 @@ def _locate(name: str | Path) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(name, allow_patterns=[CONFIG, VOCABULARY, WEIGHTS]))
+        return Path(snapshot_download(name, allow_patterns=[CONFIG, VOCABULARY, WEIGHTS, f"{GRAPHS}/*.onnx"]))
     except (OSError, ValueError) as error:
         raise ModelError(f"{unknown} that can be reached: {str(error).splitlines()[0]}") from error

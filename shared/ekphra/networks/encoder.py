@@ -5,19 +5,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ekphra.models.config import EncoderConfig
+from ekphra.models.config import EncoderConfig, Tower
+from ekphra.models.downloads import tower_file
 
 
 def load_encoder(config: EncoderConfig) -> nn.Module:
     return (Cnn if config.name.startswith("timm/") else Dinov2 if "dinov2" in config.name else Siglip)(config)
 
 
-def _tower(kind: str, config: EncoderConfig) -> Any:
+def _tower(kind: str, config: EncoderConfig, tower: Tower = "encoder") -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()  # it would list every unused weight of the other tower
     transformers.logging.disable_progress_bar()
-    return getattr(transformers, kind).from_pretrained(config.name, revision=config.revision, use_safetensors=True)
+    folder, network = tower_file(config, tower).parent, getattr(transformers, kind)
+    shapes = network.config_class.from_pretrained(config.name, revision=config.revision)
+    return network.from_pretrained(folder, config=shapes, use_safetensors=True)
 
 
 class Transformer(nn.Module):
@@ -29,7 +32,7 @@ class Transformer(nn.Module):
 class Siglip(Transformer):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__("SiglipVisionModel", config)
-        self.tower.head.attention = FixedQuery(self.tower.head.attention, self.tower.head.probe.flatten())
+        self.tower.head.attention = FixedQuery(self.tower.head.attention)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor]:
         output = self.tower(pixels.permute(0, 3, 1, 2).float() / 127.5 - 1)
@@ -39,25 +42,17 @@ class Siglip(Transformer):
 class FixedQuery(nn.Module):
     """The same attention for one unchanging query, with no key or value made for each cell."""
 
-    sought: Tensor
-    value: Tensor
-    value_bias: Tensor
-
-    @torch.no_grad()
-    def __init__(self, attention: nn.MultiheadAttention, probe: Tensor) -> None:
+    def __init__(self, attention: nn.MultiheadAttention) -> None:
         super().__init__()
-        query, key, value = attention.in_proj_weight.view(3, attention.num_heads, attention.head_dim, -1)
-        query_bias, _, value_bias = attention.in_proj_bias.view(3, attention.num_heads, -1)
-        sought = torch.einsum("hs,hsw->hw", query @ probe + query_bias, key) / attention.head_dim**0.5
-        for name, tensor in {"sought": sought, "value": value, "value_bias": value_bias}.items():
-            self.register_buffer(name, tensor.clone())
-        self.output = attention.out_proj
+        self.attention = attention
 
     def forward(self, probe: Tensor, grid: Tensor, values: Tensor) -> tuple[Tensor]:
-        gathered = torch.einsum("hw,bcw->bhc", self.sought, grid).softmax(dim=2) @ values
-        return (
-            self.output((torch.einsum("bhw,hsw->bhs", gathered, self.value) + self.value_bias).flatten(1))[:, None],
-        )
+        attention = self.attention
+        query, key, value = attention.in_proj_weight.view(3, attention.num_heads, attention.head_dim, -1)
+        query_bias, _, value_bias = attention.in_proj_bias.view(3, attention.num_heads, -1)
+        sought = torch.einsum("hs,hsw->hw", query @ probe[0, 0] + query_bias, key) / attention.head_dim**0.5
+        gathered = torch.einsum("hw,bcw->bhc", sought, grid).softmax(dim=2) @ values
+        return (attention.out_proj((torch.einsum("bhw,hsw->bhs", gathered, value) + value_bias).flatten(1))[:, None],)
 
 
 class SiglipText(nn.Module):
@@ -65,7 +60,7 @@ class SiglipText(nn.Module):
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        self.siglip = _tower("SiglipTextModel", config)
+        self.siglip = _tower("SiglipTextModel", config, "text")
 
     def forward(self, tokens: Tensor) -> tuple[Tensor]:
         return (nn.functional.normalize(self.siglip(tokens).pooler_output),)
@@ -92,7 +87,11 @@ class Cnn(nn.Module):
         import timm
 
         super().__init__()
-        self.cnn = timm.create_model(f"hf-hub:{config.name}@{config.revision}", True, num_classes=0, global_pool="")
+        name, weights = (
+            f"hf-hub:{config.name}@{config.revision}",
+            {"source": "", "file": str(tower_file(config, "encoder"))},
+        )
+        self.cnn = timm.create_model(name, True, pretrained_cfg_overlay=weights, num_classes=0, global_pool="")
         colours = timm.data.resolve_model_data_config(self.cnn)
         self.register_buffer("mean", 255 * torch.tensor(colours["mean"]))
         self.register_buffer("spread", 255 * torch.tensor(colours["std"]))

@@ -1,6 +1,10 @@
 """What runs the networks: ONNX Runtime in 8 bits on a CPU, and torch everywhere else."""
 
+import contextlib
 import ctypes
+import functools
+import logging
+import os
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -12,10 +16,14 @@ import numpy as np
 from ekphra.models.config import EncoderConfig, GraphName
 from ekphra.models.model import Model
 from ekphra.schema.features import Array
+from ekphra.system.extras import has_extra, how_to_install, require_extra
+from ekphra.system.files import cache_folder
 
 GPU_BATCH = 16
 
 Graph = Callable[..., Sequence[Array]]  # it also takes NumPy arrays
+
+log = logging.getLogger(__name__)
 
 
 class Runtime(Protocol):
@@ -51,6 +59,8 @@ def select_runtime(device: str = "auto") -> Runtime:
 
         return OnnxRuntime()
 
+    require_extra("gpu", f"The device {device}")
+
     from ekphra.runtimes.torch import TorchRuntime
 
     name = device.removesuffix("-fp32")
@@ -63,15 +73,35 @@ def moved(device: str, name: str) -> str:
 
 
 def best_device() -> str:
-    if sys.platform != "darwin":
-        try:  # without a driver there's no reason to spend seconds importing torch
-            ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-        except OSError:
-            return "cpu"
+    driver = has_nvidia_driver()
+    if not (driver or sys.platform == "darwin"):
+        return "cpu"  # with no seconds spent on importing torch
+    if not has_extra("gpu"):
+        if driver:
+            _tell_of_unused_gpu()
+        return "cpu"
 
     import torch
 
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def has_nvidia_driver() -> bool:
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+
+
+@functools.cache
+def _tell_of_unused_gpu() -> None:
+    """Once a machine, or where the cache is read-only, once a process."""
+    with contextlib.suppress(OSError):
+        if (told := cache_folder() / "told-of-unused-gpu").exists():
+            return
+        told.touch()
+    log.warning("Running on the CPU. This machine has an NVIDIA GPU, which needs %s", how_to_install("gpu"))
 
 
 def padded(rows: Sequence[np.ndarray], runtime: Runtime) -> np.ndarray:

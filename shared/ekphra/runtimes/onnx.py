@@ -1,30 +1,33 @@
 """Runs 8-bit graphs on the CPU: one image and one thread a run, which is both fastest and batch-independent."""
 
-import logging
 import os
-import subprocess
-import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-import msgspec
 import numpy as np
+import safetensors.numpy
 from filelock import FileLock
 
-from ekphra.models.config import EncoderConfig, GraphName
+from ekphra.models.config import SIGLIP2, EncoderConfig, GraphName, Tower
 from ekphra.models.model import Model
 from ekphra.runtimes import Graph
+from ekphra.runtimes.templates import head_template, tower_template
 from ekphra.schema.errors import ModelError
 from ekphra.system.files import cache_folder, digest
+
+if TYPE_CHECKING:
+    from ekphra.runtimes.quantisation import Weights
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import; it reports to Microsoft otherwise
 
 import onnxruntime
 
-GRAPH_FORMAT = 3  # raise it when a network or the export changes, so that cached graphs are rebuilt
-
-log = logging.getLogger(__name__)
+GRAPH = "graph.onnx"
+GRAPH_FORMAT = 4  # raise it when the quantisation changes, so that cached graphs are filled again
+TIED_FROM = 5  # the model format from which a decoder's output projection is quantised too
 
 
 class OnnxRuntime:
@@ -35,13 +38,13 @@ class OnnxRuntime:
     steps_unseen = 1
 
     def encoder(self, config: EncoderConfig) -> Graph:
-        return _open(_exported(config, "encoder") / "encoder.onnx")
+        return open_graph(tower_graph(config, "encoder"))
 
     def text(self, config: EncoderConfig) -> Graph:
-        return _open(_exported(config, "text") / "text.onnx")
+        return open_graph(tower_graph(config, "text"))
 
     def head(self, model: Model, name: GraphName) -> Graph:
-        return _open(_exported(model, "heads") / f"{name}.onnx")
+        return open_graph(head_graph(model, name))
 
     def place(self, array: np.ndarray) -> np.ndarray:
         return array
@@ -50,7 +53,7 @@ class OnnxRuntime:
         return output
 
 
-def _open(path: Path) -> Graph:
+def open_graph(path: Path) -> Graph:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     try:
@@ -61,25 +64,46 @@ def _open(path: Path) -> Graph:
     return lambda *arrays: session.run(outputs, dict(zip(inputs, arrays, strict=True)))
 
 
-def _exported(source: EncoderConfig | Model, part: str) -> Path:
-    """The folder of cached graphs. A child process builds it, so this one never holds torch."""
-    name, identity = (source.id, source.id) if isinstance(source, Model) else (source.name, source)
-    folder = cache_folder("graphs") / digest(GRAPH_FORMAT, identity, part)
-    if folder.is_dir():
-        return folder
-    with FileLock(folder.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        if folder.is_dir():
-            return folder
-        log.info("Preparing %s for the CPU. This happens once.", name)
-        if isinstance(source, Model):
-            source.save(Path(scratch))
-        given = scratch if isinstance(source, Model) else msgspec.json.encode(source).decode()
-        built = Path(scratch, "graphs")
-        command = [sys.executable, "-P", "-m", "ekphra.export", part, given, str(built)]
-        child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-        if child.returncode:
-            log.debug(child.stderr)
-            reason = child.stderr.strip().rpartition("\n")[2] if child.returncode > 0 else "killed; is memory short?"
-            raise ModelError(f"{name} couldn't be prepared: {reason}")
-        built.rename(folder)
-    return folder
+def tower_graph(config: EncoderConfig, tower: Tower) -> Path:
+    def weights() -> "Weights":
+        from ekphra.models.downloads import tower_file
+
+        path = tower_file(config, tower)
+
+        def read(name: str, index: Any) -> np.ndarray:
+            with safetensors.safe_open(path, "numpy") as file:  # each time, or all that was read would stay mapped
+                return file.get_tensor(name) if index is ... else file.get_slice(name)[index]
+
+        return read
+
+    # A few tokens are very loud: everywhere in a text tower, and in SigLIP 2 before an MLP's second product.
+    per_token = "" if tower == "text" else "fc2" if config.name == SIGLIP2.name else None
+    return _filled(tower_template(config, tower), config, weights, per_token=per_token)
+
+
+def head_graph(model: Model, name: GraphName) -> Path:
+    def weights() -> "Weights":
+        tensors = safetensors.numpy.load(model.weights)
+        return lambda name, index: tensors[name][index]
+
+    return _filled(head_template(model, name), model.id, weights, tied=model.format >= TIED_FROM)
+
+
+def _filled(template: Path, owner: object, weights: Callable[[], "Weights"], **options: Any) -> Path:
+    """The cached graph. Once it is there, its weights' source is no longer needed."""
+    folder = cache_folder("graphs") / digest(GRAPH_FORMAT, template.read_bytes(), owner, options)
+    if not folder.is_dir():
+        from google.protobuf.message import DecodeError
+
+        from ekphra.runtimes.quantisation import fill
+
+        source = weights()
+        with FileLock(folder.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            if not folder.is_dir():
+                (built := Path(scratch, "graph")).mkdir()
+                try:
+                    fill(template, source, built / GRAPH, **options)
+                except DecodeError as error:
+                    raise ModelError(f"{template} is damaged") from error
+                built.rename(folder)
+    return folder / GRAPH

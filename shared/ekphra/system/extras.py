@@ -5,13 +5,14 @@ from typing import Literal
 
 Extra = Literal["gpu", "search", "s3", "vlm", "ray", "train", "yolo"]
 
+TORCH = ("torch", "transformers", "timm", "onnxscript")
 MODULES: dict[Extra, tuple[str, ...]] = {
-    "gpu": ("torch", "transformers", "timm", "onnxscript"),
+    "gpu": TORCH,
     "search": ("lancedb",),
     "s3": ("boto3",),
-    "vlm": ("torch", "torchvision", "transformers"),
+    "vlm": TORCH,
     "ray": ("ray",),
-    "train": ("torch", "pycocoevalcap", "tensorboard"),
+    "train": (*TORCH, "pycocoevalcap", "tensorboard"),
     "yolo": ("ultralytics",),
 }
 
