@@ -1,3 +1,4 @@
+import itertools
 import os
 from pathlib import Path
 
@@ -30,6 +31,18 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     (root / "gone.jpg").symlink_to("nowhere")
     (root / "self.jpg").symlink_to("self.jpg")
     assert found(root) == ["album/a.jpg", "b.jpg", "gone.jpg", "self.jpg"]
+
+
+def test_folders_that_link_to_each_other_are_entered_once_under_their_own_names(tmp_path):
+    touch(tmp_path, *(f"{n}/a.jpg" for n in range(5)))
+    for here, there in itertools.permutations(range(5), 2):
+        (tmp_path / f"{here}/to-{there}").symlink_to(tmp_path / str(there))
+    assert found(tmp_path) == [f"{n}/a.jpg" for n in range(5)]
+    assert len(found(tmp_path / "0")) == 5
+
+
+def test_a_file_servers_own_folders_are_left_out(shared):
+    assert found(shared / "ordinary-files/nas") == ["holiday.jpg"]
 
 
 def test_a_named_file_is_kept_whatever_its_suffix(tmp_path):

@@ -1,20 +1,61 @@
-"""What the command line's paths stand for: files, folders, standard input and s3:// prefixes."""
+"""What the command line's paths stand for, and loading their images ahead of use."""
 
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, partial
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
+from typing import Any
 
+from ekphra.datasets.entry import Entry, Place
+from ekphra.datasets.listing import Inputs
 from ekphra.images.decode import read_stream
 from ekphra.images.paths import find_images, path_id
 from ekphra.schema.items import Request
 from ekphra.schema.options import Decoding
 from ekphra.schema.results import Result
 from ekphra.system.parallel import map_batches
-from ekphra_services.inputs.entry import Entry, Loaded, Place
+from ekphra_services.inputs.entry import Loaded
+from ekphra_services.inputs.prefetch import fetch_all
+from ekphra_services.inputs.remote import Network, schedule_for
 
 STDIN, S3 = "-", "s3://"
+LOADS = 4  # files or members that are read at once, and so also held
+
+
+def list_entries(
+    paths: Sequence[str], on_skip: Callable[[str], object] = lambda path: None, **choices: Any
+) -> Iterator[Entry]:
+    """Lazily, and without reading an image. The keywords are those of `Inputs`."""
+    for entry in Inputs(paths, remote=Network(), **choices).entries(on_skip):
+        is_input = entry.id == STDIN and not entry.keys
+        yield Entry(STDIN, Place(STDIN), str(time.time_ns()), _read_standard_input) if is_input else entry
+
+
+def load_entries(entries: Iterable[Entry]) -> Iterator[Loaded]:
+    """In order, except that a slow URL is overtaken."""
+    if not (first := next(rest := iter(entries), None)):
+        return
+    pool, ahead = ThreadPoolExecutor(LOADS, "ekphra-load"), deque[Future[Loaded]]()
+    try:
+        for entry, fetched in fetch_all(chain([first], rest), _uri_of, schedule_for(first.place.origin)):
+            ahead.append(pool.submit(Loaded.of, entry, fetched))
+            while ahead and (len(ahead) > LOADS or ahead[0].done() or fetched is not None):
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _uri_of(entry: Entry) -> str | None:
+    return entry.place.origin if entry.place.is_uri else None
+
+
+def _read_standard_input() -> bytes:
+    return read_stream(sys.stdin.buffer)
 
 
 def list_inputs(paths: Sequence[str], on_skip: Callable[[str], object] = lambda path: None) -> Iterator[str]:
@@ -25,37 +66,6 @@ def list_inputs(paths: Sequence[str], on_skip: Callable[[str], object] = lambda 
             yield from Sources().list_images(path)
         else:
             yield from [path] if path == STDIN else find_images(path, on_skip)
-
-
-def list_entries(paths: Sequence[str], on_skip: Callable[[str], object] = lambda path: None) -> Iterator[Entry]:
-    """Lazily, and without reading an image."""
-    for name in list_inputs(paths, on_skip):
-        if name == STDIN:
-            yield Entry(STDIN, Place(STDIN), str(time.time_ns()), _read_standard_input)
-        elif name.startswith(S3):
-            yield Entry(name, Place(name), "", partial(_fetch_object, name))
-        else:
-            yield Entry.of_file(name)
-
-
-def load_entries(entries: Iterable[Entry]) -> Iterator[Loaded]:
-    """Load images a little ahead of their use, on several threads."""
-    return map_batches(lambda batch: list(map(Loaded.of, batch)), entries, 1, 4)
-
-
-def _read_standard_input() -> bytes:
-    return read_stream(sys.stdin.buffer)
-
-
-def _fetch_object(uri: str) -> bytes:
-    return _bucket(uri.split("/")[2])(uri)
-
-
-@cache
-def _bucket(name: str) -> Callable[[str], bytes]:
-    from ekphra_services.inputs.sources import Sources
-
-    return Sources([S3 + name]).fetch
 
 
 def local_request(name: str, decoding: Decoding) -> Request:
