@@ -55,4 +55,6 @@ def run_job(captioner: Captioner, paths: Sequence[str], output: Output, decoding
         raise ValueError(f"no images in {printable(', '.join(map(path_id, paths)))}")
     if not quiet and (tally.keys() != {"captioned"} or output.hides_errors):
         log.info("%s", ", ".join(f"{number} {what}" for what, number in sorted(tally.items())))
+    if not quiet and captioner.escalation:
+        log.info("%s used %s", printable(captioner.escalation.vlm.id), captioner.escalation.usage)
     return sum(number for what, number in tally.items() if what.startswith("failed"))

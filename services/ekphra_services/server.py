@@ -17,7 +17,7 @@ from ekphra.models.config import BackEndConfig
 from ekphra.models.model import Model
 from ekphra.schema.options import Decoding
 from ekphra.system.files import digest
-from ekphra.vlm.escalation import Escalation
+from ekphra.vlm.escalation import Escalation, check_options, own_model
 from ekphra_services.engine.engine import LARGER_MODEL, STAGE_NAMES, Engine, Remote
 from ekphra_services.inputs.sources import Sources
 from ekphra_services.kafka.front import Front
@@ -57,7 +57,10 @@ class ServeConfig:
     escalate: str | None
     escalate_below: float | None
     decoder: str | None
+    evidence: bool
+    concurrency: int | None
     decoding: Decoding
+    caller_options: str
     store: Path | None
     embedding: str | None
     device: str
@@ -87,7 +90,7 @@ class ServeConfig:
 
 def serve(config: ServeConfig) -> None:
     config.security.check_server(config.host, config.insecure)
-    model = Model.load(config.model, config.detector)
+    model = Model.load(own_model(config.model), config.detector)
     with _on_ray(config, model) if config.ray else contextlib.nullcontext() as application:
         asyncio.run(_serve(config, model, application))
 
@@ -116,7 +119,7 @@ async def _serve(config: ServeConfig, model: Model, application: "Application | 
     remotes |= {name: RemoteStage(name, address, config.remote_security) for name, address in config.remote.items()}
     sources = Sources([*config.allow_uri, *filter(None, [config.spill])])
     hosted, device = ([], "cpu") if application else (config.stages, config.device)
-    escalation = Escalation.chosen(config.escalate, config.escalate_below, config.decoder, config.device)
+    escalation = _escalation(config)
     if escalation and STAGE_NAMES[-1] in (*config.stages, *config.remote):  # the other stages only pass a picture on
         log.info("Using a larger model: %s", escalation.rule)
     store, indexer = _open_store(config, model)
@@ -146,6 +149,20 @@ async def _serve(config: ServeConfig, model: Model, application: "Application | 
                 handlers.append(Handler(engine, [LARGER_MODEL], route, publisher, protobuf))
             workers += [Worker(handler, config.max_lag, config.session_timeout) for handler in handlers]
         await _run(config, engine, front, workers)
+
+
+def _escalation(config: ServeConfig) -> Escalation | None:
+    escalation = Escalation.chosen(
+        config.model,
+        config.escalate,
+        config.escalate_below,
+        config.decoder,
+        config.device,
+        config.concurrency,
+        evidence=config.evidence or bool(config.store and config.route),
+    )
+    check_options(config.decoding, escalation)
+    return escalation and escalation.for_server(config.decoding, config.caller_options)
 
 
 def _open_store(config: ServeConfig, model: Model) -> tuple["Store | None", Background | None]:

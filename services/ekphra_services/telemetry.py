@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from opentelemetry import propagate, trace
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram
+from prometheus_client.core import CounterMetricFamily
 from pythonjsonlogger.json import JsonFormatter
 
 from ekphra.schema.results import Result
+from ekphra.vlm.usage import Usage
 
 RESULTS = Counter("ekphra_results", "Results given, by error code or ok", ["transport", "outcome"])
 REQUEST_SECONDS = Histogram("ekphra_request_seconds", "From a call's arrival to its result", ["transport"])
@@ -32,6 +34,21 @@ CLEANUP_FAILING = Gauge("ekphra_kafka_cleanup_failing", "1 while finished record
 WAITS = Counter("ekphra_waits", "Attempts that failed and will be made again", ["cause"])
 
 tracer = trace.get_tracer("ekphra")
+
+
+class Tokens:
+    """The larger model keeps its own count, which this reads."""
+
+    usage = Usage()
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        metric = CounterMetricFamily("ekphra_tokens", "Tokens that the larger model has used", labels=["kind"])
+        metric.add_metric(["input"], self.usage.input_tokens)
+        metric.add_metric(["output"], self.usage.output_tokens)
+        yield metric
+
+
+REGISTRY.register(TOKENS := Tokens())
 
 
 def count(transport: str, result: Result) -> Result:

@@ -75,7 +75,7 @@ def request_from_proto(
 
 
 def result_to_proto(result: Result) -> result_pb2.Result:
-    return result_pb2.Result(**result.to_dict())
+    return result_pb2.Result(**{name: value for name, value in result.to_dict().items() if name != "data"})
 
 
 def result_from_proto(message: result_pb2.Result) -> Result:

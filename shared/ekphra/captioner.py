@@ -1,8 +1,8 @@
 """All four stages in one process."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,11 @@ from ekphra.schema.errors import ImageError
 from ekphra.schema.items import Item, Request, Source
 from ekphra.schema.options import Decoding
 from ekphra.schema.results import Result
-from ekphra.stages import STAGES, run_stages
-from ekphra.stages.larger_model import LargerModelStage
-from ekphra.system.parallel import complete, map_batches
-from ekphra.vlm.escalation import Escalation
+from ekphra.stages import STAGES, NetworkStage, run_stages
+from ekphra.stages.larger_model import LargerModelStage, PictureStage
+from ekphra.system.parallel import map_batches
+from ekphra.vlm.escalation import Escalation, check_options, own_model
+from ekphra.vlm.pool import complete
 
 
 class Captioner:
@@ -35,46 +36,75 @@ class Captioner:
         escalate: str | None = None,
         escalate_below: float | None = None,
         decoder: str | None = None,
+        concurrency: int | None = None,
+        endpoint_wait: float | None = None,
+        evidence: bool = False,
     ) -> None:
         """`escalate` names a vision-language model for the doubtful images, and `decoder` one for all."""
         if threads is not None and threads < 1:
             raise ValueError("threads must be at least 1")
-        self.model = model if isinstance(model, Model) else Model.load(model, detector)
-        self.escalation = Escalation.chosen(escalate, escalate_below, decoder, device)
+        self.model = model if isinstance(model, Model) else Model.load(own_model(model), detector)
+        self.escalation = Escalation.chosen(
+            model, escalate, escalate_below, decoder, device, concurrency, endpoint_wait, evidence
+        )
         self.runtime = select_runtime(device)
-        self._larger = self.escalation and LargerModelStage(self.escalation, self.runtime)
-        self._slow_threads = self._larger.threads if self._larger else 1
-        self.stages = [stage(self.model, self.runtime) for stage in STAGES]
         self.threads = threads or default_threads(self.runtime)
+        self._stages: list[NetworkStage] = []
+        self._loading = threading.Lock()
+        if self.escalation:
+            self.escalation.load()
+        if not (self.escalation and self.escalation.always) or evidence:
+            self._load_stages()
+
+    @property
+    def stages(self) -> list[NetworkStage]:
+        """Under a larger model as the decoder, they are loaded only if a prompt needs their evidence."""
+        return self._stages or self._load_stages()
 
     def caption(self, image: Source | Request, **decoding: Any) -> Result:
         """Caption one image, or raise `ImageError`. The keywords are the fields of `Decoding`."""
-        (outcome,) = self._begin([as_request(image, "", Decoding(**decoding))])
-        return (outcome() if callable(outcome) else outcome).checked()
+        (result,) = self._begin([as_request(image, "", self.checked(Decoding(**decoding)))])
+        if self.escalation and self.escalation.wants(result):
+            larger = LargerModelStage(self.escalation, self.runtime)
+            result = larger.settle(result, larger([result])[0])
+        return result.checked()
 
     def caption_many(self, images: Source | Iterable[Source | Request], **decoding: Any) -> Iterator[Result]:
         """Lazily caption images and folders, in order, on all cores. A bad image gives a result with an `error`."""
-        return self.run_many(map(self._detach, as_requests(images, Decoding(**decoding))))
+        return self.run_many(map(self._detach, as_requests(images, self.checked(Decoding(**decoding)))))
+
+    def checked(self, decoding: Decoding) -> Decoding:
+        """These options, unless this captioner can't apply them: that raises `ValueError`."""
+        check_options(decoding, self.escalation)
+        return decoding
 
     def run_many(self, items: Iterable[Request | Result], in_order: bool = True) -> Iterator[Result]:
-        """Unless `in_order`, results overtake those that wait for a larger model."""
+        """Unless `in_order`, results overtake those that wait for a larger model.
+
+        It raises `ModelError` if that model would accept no image, or if it is the decoder and stays down.
+        """
         begun = map_batches(self._begin, items, self.runtime.batch_size, self.threads)
-        return complete(begun, self._slow_threads, in_order)
+        if not self.escalation:
+            return begun
+        larger = LargerModelStage(self.escalation, self.runtime, self.escalation.wait)
+        return complete(begun, larger.wants, larger.finish, larger.threads, larger.batch_size, in_order)
 
     def run(self, batch: Sequence[Item]) -> list[Result]:
         """The model's own stages."""
         return run_stages(self.stages, batch)
 
-    def _begin(self, batch: Sequence[Request | Result]) -> Sequence[Result | Callable[[], Result]]:
-        """Each item's result, or the call to the larger model that will give it."""
-        if not (larger := self._larger):
+    def _begin(self, batch: Sequence[Item]) -> Sequence[Result]:
+        """All but the larger model's part."""
+        if not self.escalation:
             return self.run(batch)
+        reader = PictureStage(self.escalation, self.model.id, self.runtime)
+        items = reader(list(map(reader.with_preview, batch)))
+        return items if all(isinstance(item, Result) for item in items) else self.run(items)
 
-        def ask(first: Result) -> Result:
-            return larger.settle(first, larger([first])[0])
-
-        results = self.run(list(map(larger.with_preview, batch)))
-        return [partial(ask, result) if larger.wants(result) else result for result in results]
+    def _load_stages(self) -> list[NetworkStage]:
+        with self._loading:
+            self._stages = self._stages or [stage(self.model, self.runtime) for stage in STAGES]
+            return self._stages
 
     def _detach(self, request: Request) -> Request | Result:
         """Copy what the caller may close or reuse for the next frame while this one waits."""

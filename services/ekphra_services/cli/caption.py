@@ -5,7 +5,13 @@ from typing import Any
 
 import click
 
-from ekphra_services.cli.options import decoding_options, escalation_options, model_options, take_decoding
+from ekphra_services.cli.options import (
+    decoding_options,
+    endpoint_wait_option,
+    escalation_options,
+    model_options,
+    take_decoding,
+)
 
 FORMATS = {".txt": "text", ".jsonl": "jsonl", ".csv": "csv", ".parquet": "parquet"}
 
@@ -26,6 +32,7 @@ FORMATS = {".txt": "text", ".jsonl": "jsonl", ".csv": "csv", ".parquet": "parque
 @click.option("-q", "--quiet", is_flag=True, help="No progress bar or summary.")
 @model_options
 @escalation_options
+@endpoint_wait_option
 @decoding_options
 def caption(
     paths: tuple[str, ...],
@@ -58,7 +65,7 @@ def caption(
     from ekphra_services.outputs.sidecars import Sidecars
 
     captioner = Captioner(**options)
-    settings = Settings(captioner.model.id, decoding, captioner.escalation)
+    settings = Settings(captioner.model.id, captioner.checked(decoding), captioner.escalation)
     with Sidecars(overwrite) if sidecar else open_output(output, form, settings, overwrite, retry_failed) as sink:
         failed = run_job(captioner, paths, sink, decoding, quiet)
     return 1 if failed else 0

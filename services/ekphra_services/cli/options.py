@@ -38,7 +38,12 @@ detector_option = click.option("--detector", help="In place of the model's own: 
 by_folder_option = click.option("--by-folder", is_flag=True, help="For a joint embedding: each folder is a class.")
 
 model_options = together(
-    click.option("--model", default="default", show_default=True, help="A built-in name, a folder or a hub id."),
+    click.option(
+        "--model",
+        default="default",
+        show_default=True,
+        help="A built-in name, such as fast or detailed, a folder or a hub id.",
+    ),
     detector_option,
     device_option,
     click.option("--threads", type=click.IntRange(1), help="Images worked on at once.  [default: the usable cores]"),
@@ -50,6 +55,19 @@ escalation_options = together(
     ),
     click.option("--escalate-below", type=float, help="The confidence that is doubtful.  [default: low_confidence's]"),
     click.option("--decoder", metavar="VLM", help="Every image goes to this model."),
+    click.option("--evidence", is_flag=True, help="With --decoder, also find objects, attributes and a confidence."),
+    click.option(
+        "--concurrency",
+        type=int,
+        help="The most images that a larger model is sent at once.  [default: 256 for an endpoint, else 16 or 32]",
+    ),
+)
+
+endpoint_wait_option = click.option(
+    "--endpoint-wait",
+    type=float,
+    metavar="SECONDS",
+    help="How long to wait for an endpoint that is down.  [default: 3600, or 90 with --escalate]",
 )
 
 embedding_option = click.option(

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from ekphra.schema.options import LARGER_MODEL_OPTIONS
 from ekphra.system.extras import require_extra
 from ekphra_services.cli.kafka_options import FromEnvironment, cluster_options, spill_option, take_route, topic_options
 from ekphra_services.cli.options import (
@@ -29,6 +30,13 @@ COUNT, PORTS = click.IntRange(1), click.IntRange(0, 65535)
 @model_options
 @escalation_options
 @decoding_options
+@click.option(
+    "--caller-options",
+    default="prompt,max_tokens,picture_size",
+    show_default=True,
+    metavar="A,B",
+    help=f"Which of a larger model's options a request may set: none, or some of {', '.join(LARGER_MODEL_OPTIONS)}.",
+)
 @click.option("--store", type=STORE, help="Search this store. With --kafka, also keep it current.")
 @embedding_option
 @click.option("--layout-model", default="layout", help="The model that describes layouts.")

@@ -13,6 +13,7 @@ from ekphra_services.cli.options import (
     decoding_options,
     device_option,
     embedding_option,
+    endpoint_wait_option,
     escalation_options,
     model_options,
     take_decoding,
@@ -27,6 +28,7 @@ from ekphra_services.cli.options import (
 @click.option("-q", "--quiet", is_flag=True, help="No progress bar or summary.")
 @model_options
 @escalation_options
+@endpoint_wait_option
 @decoding_options
 @cluster_options
 @topic_options
@@ -46,16 +48,18 @@ def index(paths: tuple[str, ...], store: Path, embedding: str | None, prune: boo
 
     from ekphra.captioner import Captioner
     from ekphra.models.model import Model
+    from ekphra.vlm.escalation import own_model
     from ekphra_services.job import run_job
     from ekphra_services.store.output import StoreOutput
     from ekphra_services.store.writer import open_writer
 
-    encoder = Model.load(options["model"]).config.encoder
+    encoder = Model.load(own_model(options["model"])).config.encoder
     writing = functools.partial(open_writer, store, encoder, embedding, options["device"])
     with writing() as writer:
         if not route:
             with StoreOutput(writer) as output:
-                failed = run_job(Captioner(**options), paths, output, decoding, quiet)
+                captioner = Captioner(**options | {"evidence": True})  # a store searches by the encoder's vector
+                failed = run_job(captioner, paths, output, captioner.checked(decoding), quiet)
                 if prune:
                     click.echo(f"{output.prune(paths)} removed", err=True)
             return 1 if failed else 0

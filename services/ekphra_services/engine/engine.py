@@ -17,7 +17,7 @@ from ekphra.schema.errors import ErrorCode, ImageError, ModelError
 from ekphra.schema.items import Item, Request, Scene, Ticket, ticket_of
 from ekphra.schema.results import Hit, Object, Result
 from ekphra.stages import STAGES, Stage
-from ekphra.stages.larger_model import LargerModelStage
+from ekphra.stages.larger_model import LargerModelStage, PictureStage
 from ekphra.vlm.escalation import Escalation
 from ekphra_services.engine.admission import Admission
 from ekphra_services.engine.batcher import Batcher, Priority
@@ -26,7 +26,7 @@ from ekphra_services.engine.health import CAUSES, Health, Problem
 from ekphra_services.engine.probe import Probe, sample_item
 from ekphra_services.inputs.fetcher import Fetcher
 from ekphra_services.inputs.sources import Sources
-from ekphra_services.telemetry import QUEUE_ITEMS, REQUEST_SECONDS, UNREADY, count, tracer
+from ekphra_services.telemetry import QUEUE_ITEMS, REQUEST_SECONDS, TOKENS, UNREADY, count, tracer
 from ekphra_services.wire import Reference
 
 if TYPE_CHECKING:
@@ -62,6 +62,7 @@ class Engine:
         threads = threads or default_threads(runtime)
         self.model, self.sources, self.store = model, sources, store
         self.larger, self._slow_calls = escalation and LargerModelStage(escalation, runtime), 0
+        self._pictures = escalation and PictureStage(escalation, model.id, runtime)
         self.pipeline = (*STAGE_NAMES, LARGER_MODEL) if escalation else STAGE_NAMES
         self.stages: dict[str, Stage] = {one.name: one(model, runtime) for one in STAGES if one.name in hosted}
         self.admission, self._max_queue, self._remotes = Admission(0), max_queue, remotes
@@ -70,6 +71,8 @@ class Engine:
         self._batcher = Batcher(threads, runtime.batch_size)
         QUEUE_ITEMS.set_function(self._batcher.__len__)
         self.runtime, self.fetcher, self.health = runtime, Fetcher(sources), Health()
+        if escalation:
+            TOKENS.usage = escalation.usage
         self._probes: dict[tuple[str, ...], Probe] = {}
         self.health.add_check(self._stall)
         for cause in CAUSES:
@@ -92,7 +95,8 @@ class Engine:
                 except ImageError as error:
                     return item.fail(error.code, error.message)
                 return await self.run(Request(image, **item.ticket()), names, priority)
-        item = self.larger.with_preview(item) if self.larger else item
+        if self._pictures and self._pictures.wants(item := self._pictures.with_preview(item)):
+            item = await self.run_stage(item, self._pictures, priority)
         for hosted, group in groupby(names, self.stages.__contains__):
             for part in [list(group)] if hosted else [[name] for name in group]:
                 if not self.wants(part[0], item):

@@ -78,7 +78,7 @@ class Candidate(_message.Message):
     def __init__(self, caption: _Optional[str] = ..., confidence: _Optional[float] = ...) -> None: ...
 
 class Decoding(_message.Message):
-    __slots__ = ("beam", "n_best", "sample", "temperature", "seed", "words", "ban", "prefix", "gender_neutral")
+    __slots__ = ("beam", "n_best", "sample", "temperature", "seed", "words", "ban", "prefix", "gender_neutral", "prompt", "system_prompt", "max_tokens", "picture_size", "schema", "extra")
     BEAM_FIELD_NUMBER: _ClassVar[int]
     N_BEST_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
@@ -88,6 +88,12 @@ class Decoding(_message.Message):
     BAN_FIELD_NUMBER: _ClassVar[int]
     PREFIX_FIELD_NUMBER: _ClassVar[int]
     GENDER_NEUTRAL_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
+    SYSTEM_PROMPT_FIELD_NUMBER: _ClassVar[int]
+    MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    PICTURE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    EXTRA_FIELD_NUMBER: _ClassVar[int]
     beam: int
     n_best: int
     sample: bool
@@ -97,7 +103,13 @@ class Decoding(_message.Message):
     ban: _containers.RepeatedScalarFieldContainer[str]
     prefix: str
     gender_neutral: bool
-    def __init__(self, beam: _Optional[int] = ..., n_best: _Optional[int] = ..., sample: _Optional[bool] = ..., temperature: _Optional[float] = ..., seed: _Optional[int] = ..., words: _Optional[_Iterable[str]] = ..., ban: _Optional[_Iterable[str]] = ..., prefix: _Optional[str] = ..., gender_neutral: _Optional[bool] = ...) -> None: ...
+    prompt: str
+    system_prompt: str
+    max_tokens: int
+    picture_size: int
+    schema: str
+    extra: str
+    def __init__(self, beam: _Optional[int] = ..., n_best: _Optional[int] = ..., sample: _Optional[bool] = ..., temperature: _Optional[float] = ..., seed: _Optional[int] = ..., words: _Optional[_Iterable[str]] = ..., ban: _Optional[_Iterable[str]] = ..., prefix: _Optional[str] = ..., gender_neutral: _Optional[bool] = ..., prompt: _Optional[str] = ..., system_prompt: _Optional[str] = ..., max_tokens: _Optional[int] = ..., picture_size: _Optional[int] = ..., schema: _Optional[str] = ..., extra: _Optional[str] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("code", "message")

@@ -23,7 +23,8 @@ def banned_phrases(options: Decoding) -> frozenset[Phrase]:
 
 def allowed(text: str, options: Decoding) -> bool:
     banned, words = banned_phrases(options), tuple(split_words(text) if options.ban else ())
-    return not any(words[start:end] in banned for end in range(len(words) + 1) for start in range(end))
+    lengths = set(map(len, banned))
+    return not any(words[start : start + length] in banned for start in range(len(words)) for length in lengths)
 
 
 def sentence(text: str, options: Decoding) -> str:

@@ -1,5 +1,6 @@
 """How a caption's words are chosen. The command line, HTTP and gRPC take their options from `Decoding`."""
 
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
@@ -13,6 +14,9 @@ SEARCH = ("beam", "n_best", "sample", "temperature", "seed")
 MAX_BEAM = 32
 MAX_TERMS, MAX_TERM_LENGTH = 200, 60
 MAX_PREFIX_LENGTH, MAX_OPENING_WORDS = 200, 10
+LARGER_MODEL_OPTIONS = ("prompt", "system_prompt", "max_tokens", "picture_size", "schema", "extra")
+MAX_PROMPT_LENGTH, MAX_TOKENS = 20_000, 65_536
+MIN_PICTURE_SIZE, MAX_PICTURE_SIZE = 224, 2048
 
 Value = TypeVar("Value")
 
@@ -40,6 +44,16 @@ class Decoding:
     ban: tuple[str, ...] = option((), "Words and phrases that no caption may have.", metavar="A,B")
     prefix: str = option("", "How every caption starts.")
     gender_neutral: bool = option(False, "Say person, child and their.")
+    prompt: str = option(
+        "",
+        "For a larger model: sentence, alt-text, detailed, tags, text, or your own, with {objects} or any {metadata}.",
+        metavar="TEXT",
+    )
+    system_prompt: str = option("", "A larger model's system prompt.", metavar="TEXT")
+    max_tokens: int | None = option(None, "The longest answer of a larger model.  [default: by the prompt]")
+    picture_size: int | None = option(None, "The longer side that a larger model sees.  [default: by the prompt]")
+    schema: str = option("", "A JSON Schema, which a larger model's answer must follow.", metavar="JSON")
+    extra: str = option("", 'More fields for a larger model\'s request, such as {"top_p": 0.9}.', metavar="JSON")
 
     def __new__(cls, *values: Any, **named: Any) -> Self:
         self = super().__new__(cls)
@@ -65,6 +79,21 @@ class Decoding:
             raise ValueError(f"prefix must be at most {MAX_PREFIX_LENGTH} printable characters")
         if len(self.opening) > MAX_OPENING_WORDS:
             raise ValueError(f"prefix may have {MAX_OPENING_WORDS} words after its last punctuation mark")
+        if self.for_larger_model:
+            self._check_larger_model_options()
+
+    def _check_larger_model_options(self) -> None:
+        for name in ("schema", "extra"):
+            object.__setattr__(self, name, _json_object(name, getattr(self, name)))
+        for name in ("prompt", "system_prompt", "schema", "extra"):
+            if len(text := getattr(self, name)) > MAX_PROMPT_LENGTH or re.search("[\0\ud800-\udfff]", text):
+                raise ValueError(f"{name} must be text of at most {MAX_PROMPT_LENGTH:,} characters")
+        if self.max_tokens is not None and not 1 <= self.max_tokens <= MAX_TOKENS:
+            raise ValueError(f"max_tokens must be from 1 to {MAX_TOKENS}")
+        if self.picture_size is not None and not MIN_PICTURE_SIZE <= self.picture_size <= MAX_PICTURE_SIZE:
+            raise ValueError(f"picture_size must be from {MIN_PICTURE_SIZE} to {MAX_PICTURE_SIZE}")
+        if own := {"model", "messages", "stream", "n"} & json.loads(self.extra or "{}").keys():
+            raise ValueError(f"extra can't set {min(own)}")
 
     def __str__(self) -> str:
         return f"Decoding({', '.join(f'{name}={value!r}' for name, value in self.stated().items())})"
@@ -83,6 +112,11 @@ class Decoding:
         own = self.given()
         usual = {name: value for name, value in defaults.given().items() if own.get(OPTIONS[name].needs or "", True)}
         return Decoding(**usual | own) if usual else self
+
+    @property
+    def for_larger_model(self) -> str | None:
+        """The first option that is set and that only a larger model can apply."""
+        return next((name for name in LARGER_MODEL_OPTIONS if getattr(self, name) not in ("", None)), None)
 
     @property
     def width(self) -> int:
@@ -114,6 +148,18 @@ def _without_none(kind: Any) -> Any:
 
 
 OPTIONS = {one.name: Option(_without_none(one.type), one.default, **one.metadata) for one in fields(Decoding)}
+
+
+def _json_object(option: str, given: object) -> str:
+    """In one spelling, whether it comes as text or as a dict."""
+    if given in ("", None):
+        return ""
+    try:
+        if isinstance(parsed := json.loads(given) if isinstance(given, str) else given, dict):
+            return json.dumps(parsed, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ValueError(f"{option} must be a JSON object: {error}") from None
+    raise ValueError(f"{option} must be a JSON object")
 
 
 def _terms(option: str, given: str | Iterable[str]) -> tuple[str, ...]:

@@ -9,8 +9,9 @@ import msgspec
 from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra.schema.options import Decoding
 
-BLANK, LOW_CONFIDENCE = "blank", "low_confidence"
+BLANK, LOW_CONFIDENCE, VAGUE = "blank", "low_confidence", "vague"
 ESCALATED, ESCALATION_FAILED = "escalated", "escalation_failed"
+TRUNCATED, JSON = "truncated", "json"
 DIGITS = 4  # scores and boxes are rounded to this many, in every stage and on every transport
 
 
@@ -73,6 +74,11 @@ class Result:
     pooled: bytes = field(default=b"", repr=False, compare=False)
     previews: Mapping[int, bytes] = field(default_factory=dict, repr=False, compare=False)  # nor are its ticket's
 
+    @property
+    def data(self) -> Any:
+        """The answer to a JSON schema. Its text is the caption, so that every format and transport carries it."""
+        return msgspec.json.decode(self.caption) if JSON in self.flags else None
+
     def checked(self) -> "Result":
         """This result, unless it is an error: that is raised."""
         if self.error:
@@ -83,7 +89,8 @@ class Result:
         always = ("id",) if self.error else ("id", "caption", "confidence", "flags", "model", "objects", "attributes")
         public = vars(self) | {"decoding": self.decoding and self.decoding.stated(), "pooled": None, "previews": None}
         fields = msgspec.json.decode(msgspec.json.encode(public))
-        return {name: value for name, value in fields.items() if value or name in always}
+        fields = {name: value for name, value in fields.items() if value or name in always}
+        return fields | {"data": self.data} if JSON in self.flags else fields
 
     def to_json(self) -> str:
         return msgspec.json.encode(self.to_dict()).decode()

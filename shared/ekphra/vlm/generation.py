@@ -1,0 +1,44 @@
+"""Logits processors for hub models. Each treats a row as it would if the row were alone in its batch."""
+
+import zlib
+from collections.abc import Sequence
+
+import torch
+import transformers
+
+from ekphra.vlm.base import Question
+
+LONGEST_REPEAT = 5  # tokens
+
+
+class NoLoops:
+    """Forbids a token that would repeat a long run of the answer. Unlike transformers' own, it ignores the prompt."""
+
+    def __init__(self, start: int) -> None:
+        self._start = start
+
+    def __call__(self, tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        said = tokens[:, self._start :]
+        if said.shape[1] <= LONGEST_REPEAT:
+            return scores
+        runs = said.unfold(1, LONGEST_REPEAT + 1, 1)
+        repeats = (runs[..., :-1] == said[:, None, -LONGEST_REPEAT:]).all(dim=-1)
+        return scores.scatter_add(1, runs[..., -1], torch.where(repeats, -torch.inf, 0.0).to(scores.dtype))
+
+
+class SeededSampling:
+    """Adds Gumbel noise, so that the best token is a sample. Each image has a generator of its own."""
+
+    def __init__(self, questions: Sequence[Question], top_k: int, top_p: float) -> None:
+        options = questions[0].options
+        self._temperature = options.temperature
+        self._generators = [torch.Generator().manual_seed(zlib.crc32(one.jpeg, options.seed)) for one in questions]
+        self._filters = transformers.LogitsProcessorList()
+        if top_k > 0:
+            self._filters.append(transformers.TopKLogitsWarper(top_k))
+        if top_p < 1:
+            self._filters.append(transformers.TopPLogitsWarper(top_p))
+
+    def __call__(self, tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        draws = torch.stack([torch.empty(scores.shape[1]).exponential_(generator=one) for one in self._generators])
+        return self._filters(tokens, scores / self._temperature) - draws.to(scores.device).log()
