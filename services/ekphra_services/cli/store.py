@@ -58,7 +58,8 @@ def index(paths: tuple[str, ...], store: Path, embedding: str | None, prune: boo
     with writing() as writer:
         if not route:
             with StoreOutput(writer) as output:
-                captioner = Captioner(**options | {"evidence": True})  # a store searches by the encoder's vector
+                options["evidence"] = True  # a store searches by the encoder's vector
+                captioner = Captioner(**options)
                 failed = run_job(captioner, paths, output, captioner.checked(decoding), quiet)
                 if prune:
                     click.echo(f"{output.prune(paths)} removed", err=True)
