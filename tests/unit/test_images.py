@@ -1,11 +1,9 @@
 import contextlib
-import io
 import struct
 import threading
 import zlib
 
 import numpy as np
-import pillow_heif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,31 +11,13 @@ from PIL import Image, ImageCms, ImageOps
 
 from ekphra import ErrorCode, ImageError
 from ekphra.images import decode as images
-from ekphra.images.decode import MAX_BYTES, PixelBudget, is_blank, read_pixels
+from ekphra.images.content import is_blank
+from ekphra.images.decode import read_pixels
+from ekphra.images.limits import MAX_BYTES, PixelBudget
 from tests.support.common import encoded, photo
+from tests.support.images import SIDE, distance, failure, heic, read
 
-SIDE = 224
 FORMS = ["JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF"]
-
-
-def read(source):
-    return read_pixels(source, SIDE)
-
-
-def distance(first, second):
-    return np.abs(first.astype(int) - second).mean()
-
-
-def failure(source):
-    with pytest.raises(ImageError) as caught:
-        read(source)
-    return caught.value
-
-
-def heic(image, **options):
-    buffer = io.BytesIO()
-    pillow_heif.from_pillow(image).save(buffer, quality=90, **options)
-    return buffer.getvalue()
 
 
 def png_header(width, height):

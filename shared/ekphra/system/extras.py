@@ -3,10 +3,11 @@
 from importlib.util import find_spec
 from typing import Literal
 
-Extra = Literal["gpu", "search", "s3", "vlm", "ray", "train", "yolo"]
+Extra = Literal["codecs", "gpu", "search", "s3", "vlm", "ray", "train", "yolo"]
 
 TORCH = ("torch", "transformers", "timm", "onnxscript")
 MODULES: dict[Extra, tuple[str, ...]] = {
+    "codecs": ("imagecodecs",),
     "gpu": TORCH,
     "search": ("lancedb",),
     "s3": ("boto3",),
