@@ -1,9 +1,9 @@
 """Sets up .venv with nothing but Python, then runs a task in it.
 
-python3 scripts/run.py demo [OPTIONS]    caption a few free photos
-python3 scripts/run.py test [OPTIONS]    run the tests
-python3 scripts/run.py kafka [PORT]      start a Kafka broker on loopback
-python3 scripts/run.py lint              ruff, mypy and import-linter
+python3 scripts/run.py demo [OPTIONS]           caption a few free photos, with the base install
+python3 scripts/run.py test [KIND] [OPTIONS]    run the tests: all, or unit, integration or deploy
+python3 scripts/run.py kafka [PORT]             start a Kafka broker on loopback
+python3 scripts/run.py lint                     ruff, mypy and import-linter
 """
 
 import contextlib
@@ -17,6 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
+KINDS = ("unit", "integration", "deploy")
 PHOTOS = ["chelsea.png", "coffee.png", "motorcycle_left.png", "camera.png"]
 
 
@@ -26,9 +27,10 @@ def run(program: str, *arguments: str, folder: Path = ROOT) -> None:
 
 
 def install(extra: str) -> None:
+    """`dev` includes every other extra."""
     wanted = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
     stamp = VENV / f"{extra}-{hashlib.sha256(wanted).hexdigest()[:12]}.installed"
-    if not stamp.exists():
+    if not (stamp.exists() or stamp.with_name(stamp.name.replace(extra, "dev", 1)).exists()):
         print(f"Installing into {VENV}. This happens once.", file=sys.stderr)
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
         pinned = ("pip", "install", "--quiet", "-c", "constraints.txt")
@@ -44,6 +46,8 @@ def demo(*options: str) -> None:
 
 def test(*options: str) -> None:
     install("dev")
+    if options and options[0] in KINDS:
+        options = (f"tests/{options[0]}", *options[1:])
     run("pytest", "--numprocesses=2", "--dist=loadfile", *options)
 
 

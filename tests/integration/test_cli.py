@@ -6,16 +6,14 @@ import pty
 import shutil
 import signal
 import subprocess
-import sys
 import termios
 import time
-import zipfile
 
 import pyarrow.parquet as pq
 import pytest
 
 from ekphra.system.files import cache_folder
-from tests.support.common import CAT, COFFEE, REPOSITORY, command, encoded, photo, run
+from tests.support.common import CAT, COFFEE, command, encoded, photo, run
 
 pytestmark = pytest.mark.usefixtures("captioner")  # builds the cached graphs
 
@@ -130,16 +128,3 @@ def test_captioning_opens_no_connection_and_leaves_no_telemetry(tmp_path):
     subprocess.run([*trace, *command("caption", CAT, "--device", "cpu")], check=True, env=environment)
     assert "AF_INET" not in (tmp_path / "calls").read_text()
     assert list(home.iterdir()) == []
-
-
-def test_the_wheel_captions_outside_the_checkout(tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=REPOSITORY, check=True
-    )
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-    script = f"""
-import ekphra, ekphra_services.cli, ekphra_training
-print(ekphra.__file__, ekphra.Captioner().caption({str(CAT)!r}).caption)"""
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "site", text=True)
-    assert printed.startswith(str(tmp_path)) and " cat" in printed

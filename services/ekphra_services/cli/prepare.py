@@ -4,16 +4,17 @@ from pathlib import Path
 
 import click
 
-from ekphra_services.cli.options import detector_option
+from ekphra_services.cli.options import detector_option, device_option
 
 
 @click.command()
 @click.argument("models", metavar="[MODEL]...", nargs=-1)
 @detector_option
+@device_option
 @click.option("--text/--no-text", default=True, show_default=True, help="The text tower too, for --words and search.")
 @click.option("--write-graphs", is_flag=True, help="Put each folder's graphs in it, so that it runs without torch.")
-def prepare(models: tuple[str, ...], detector: str | None, text: bool, write_graphs: bool) -> None:
-    """Download and quantise what these models need, so that they then start at once and offline. It prints their ids.
+def prepare(models: tuple[str, ...], detector: str | None, device: str, text: bool, write_graphs: bool) -> None:
+    """Download and build what these models need on a device, so that they then start offline. It prints their ids.
 
     By default they are default and layout, which are all that a server uses.
     """
@@ -30,9 +31,9 @@ def prepare(models: tuple[str, ...], detector: str | None, text: bool, write_gra
         if write_graphs:
             write_templates(model, Path(name))
         if model.config.needs_layout:
-            click.echo(Describer(name, device="cpu").model.id)
+            click.echo(Describer(name, device=device).model.id)
         else:
-            captioner = Captioner(name, detector=detector, device="cpu")
+            captioner = Captioner(name, detector=detector, device=device)
             if text and model.config.names:
                 TextTower(model.config.encoder, captioner.runtime)
             click.echo(captioner.model.id)

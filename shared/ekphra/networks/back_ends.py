@@ -4,7 +4,6 @@ import io
 import os
 import threading
 from collections.abc import Callable, Iterable
-from importlib.util import find_spec
 
 import torch
 from PIL import Image
@@ -19,8 +18,6 @@ Detect = Callable[[Image.Image], Iterable[tuple[str, float, torch.Tensor]]]  # l
 
 class BackEnd:
     def __init__(self, config: BackEndConfig, device: str) -> None:
-        if config.kind == "yolo" and not find_spec("ultralytics"):
-            raise ModelError("YOLO needs Ekphra's yolo extra, which is AGPL: in a clone, run pip install '.[yolo]'")
         try:
             self._detect = (_yolo if config.kind == "yolo" else _hub)(config, device)
         except Exception as error:  # neither library keeps to a few types

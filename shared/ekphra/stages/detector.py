@@ -9,6 +9,7 @@ from ekphra.models.model import Model
 from ekphra.runtimes import Runtime, fetch_rows
 from ekphra.schema.results import DIGITS, Box, Object
 from ekphra.stages.base import Batch, NetworkStage
+from ekphra.system.extras import require_extra
 
 
 class DetectorStage(NetworkStage):
@@ -21,6 +22,10 @@ class DetectorStage(NetworkStage):
         self._graph = runtime.head(model, "detector") if isinstance(config, DetectorConfig) else None
         self._back_end = None
         if isinstance(config, BackEndConfig):
+            if config.kind == "yolo":
+                require_extra("yolo", "YOLO, which is under the AGPL,")
+            require_extra("gpu", "Another project's detector, which runs on torch,")
+
             from ekphra.networks.back_ends import BackEnd
 
             self._back_end = BackEnd(config, runtime.device)
