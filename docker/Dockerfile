@@ -5,7 +5,7 @@ ENV PATH=/opt/ekphra/venv/bin:$PATH VIRTUAL_ENV=/opt/ekphra/venv
 ENV EKPHRA_CACHE=/opt/ekphra/cache HF_HOME=/opt/ekphra/hub
 COPY docker/models /opt/ekphra/models
 
-# The base install, which has no torch, with the two small extras.
+# The base install, which has no torch, with the small extras.
 FROM base AS light
 WORKDIR /opt/ekphra/source
 COPY constraints.txt ./
@@ -15,7 +15,7 @@ COPY shared shared
 COPY services services
 COPY training training
 ENV UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1
-RUN uv pip install -c constraints.txt ".[s3,search]"
+RUN uv pip install -c constraints.txt ".[codecs,s3,search]"
 
 FROM light AS light-ray
 RUN uv pip install -c constraints.txt ".[ray]"

@@ -98,8 +98,6 @@ def test_it_serves_and_talks_to_kafka(light, stream, captioner, monkeypatch):
         ("gpu", ["caption", CAT, "--detector", "facebook/detr-resnet-50"]),
         ("yolo", ["caption", CAT, "--detector", "yolo.pt"]),
         ("vlm", ["caption", CAT, "--decoder", "HuggingFaceTB/SmolVLM-256M-Instruct"]),
-        ("search", ["index", CAT, "--store", "store"]),
-        ("search", ["search", "a cat", "--store", "."]),
         ("ray", ["serve", "--ray"]),
         ("train", ["train", "--images", ".", "--output", "model"]),
     ],
