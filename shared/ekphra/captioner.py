@@ -1,8 +1,10 @@
 """All four stages in one process."""
 
+import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,10 @@ from PIL import Image
 
 from ekphra.images.decode import read_pixels
 from ekphra.models.model import Model
-from ekphra.requests import as_request, as_requests
+from ekphra.requests import AnyImage, as_request, as_requests
 from ekphra.runtimes import default_threads, select_runtime
 from ekphra.schema.errors import ImageError
-from ekphra.schema.items import Item, Request, Source
+from ekphra.schema.items import Item, Request
 from ekphra.schema.options import Decoding
 from ekphra.schema.results import Result
 from ekphra.stages import STAGES, NetworkStage, run_stages
@@ -24,7 +26,7 @@ from ekphra.vlm.pool import complete
 
 
 class Captioner:
-    """Loads a model once. It is safe to share between threads."""
+    """Loads a model once. It is safe to share between threads, and pickles as its options."""
 
     def __init__(
         self,
@@ -43,6 +45,7 @@ class Captioner:
         """`escalate` names a vision-language model for the doubtful images, and `decoder` one for all."""
         if threads is not None and threads < 1:
             raise ValueError("threads must be at least 1")
+        self._options = {name: value for name, value in locals().items() if name != "self"}
         self.model = model if isinstance(model, Model) else Model.load(own_model(model), detector)
         self.escalation = Escalation.chosen(
             model, escalate, escalate_below, decoder, device, concurrency, endpoint_wait, evidence
@@ -56,12 +59,19 @@ class Captioner:
         if not (self.escalation and self.escalation.always) or evidence:
             self._load_stages()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The fingerprint goes along: a worker refuses other weights, and a cache of results sees a new model."""
+        name = self._options["model"]
+        if not isinstance(name, Model) and own_model(name) == name:
+            name = f"{self.model.source}@{self.model.fingerprint}"
+        return _restored, (self._options | {"model": name},)
+
     @property
     def stages(self) -> list[NetworkStage]:
         """Under a larger model as the decoder, they are loaded only if a prompt needs their evidence."""
         return self._stages or self._load_stages()
 
-    def caption(self, image: Source | Request, **decoding: Any) -> Result:
+    def caption(self, image: AnyImage, **decoding: Any) -> Result:
         """Caption one image, or raise `ImageError`. The keywords are the fields of `Decoding`."""
         (result,) = self._begin([as_request(image, "", self.checked(Decoding(**decoding)))])
         if self.escalation and self.escalation.wants(result):
@@ -69,7 +79,7 @@ class Captioner:
             result = larger.settle(result, larger([result])[0])
         return result.checked()
 
-    def caption_many(self, images: Source | Iterable[Source | Request], **decoding: Any) -> Iterator[Result]:
+    def caption_many(self, images: AnyImage | Iterable[AnyImage], **decoding: Any) -> Iterator[Result]:
         """Lazily caption images and folders, in order, on all cores. A bad image gives a result with an `error`."""
         return self.run_many(map(self._detach, as_requests(images, self.checked(Decoding(**decoding)))))
 
@@ -119,3 +129,15 @@ class Captioner:
             return replace(request, image=Image.fromarray(read_pixels(request.image, self.model.config.side)))
         except ImageError as error:
             return request.fail(error.code, error.message)
+
+
+def _restored(options: dict[str, Any]) -> Captioner:
+    if isinstance(options["model"], Model):
+        return Captioner(**options)
+    return _shared(os.getpid(), **options)
+
+
+@lru_cache(maxsize=2)
+def _shared(process: int, **options: Any) -> Captioner:
+    """A pool unpickles its function for every task. A fork can't use its parent's, whose threads it lacks."""
+    return Captioner(**options)

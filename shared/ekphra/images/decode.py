@@ -53,6 +53,8 @@ def read_sizes(source: Source, sizes: Sequence[Size]) -> list[Pixels]:
 
     It is decoded once. Only where a draft or a preview serves the first size is it read again for a larger one.
     """
+    if isinstance(source, ImageError):
+        raise source
     if isinstance(source, str | os.PathLike):
         source = read_file(Path(source))
     try:

@@ -7,12 +7,13 @@ from typing import Any
 
 from PIL import Image
 
-from ekphra.schema.errors import ErrorCode
+from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra.schema.features import NO_FEATURES, Features
 from ekphra.schema.options import Decoding
 from ekphra.schema.results import Attribute, Candidate, Failure, Object, Result
 
-Source = str | os.PathLike | bytes | bytearray | memoryview | Image.Image  # type: ignore[type-arg]
+# An error stands for an image that the caller lacks, so that it fails alone and in its turn.
+Source = str | os.PathLike | bytes | bytearray | memoryview | Image.Image | ImageError  # type: ignore[type-arg]
 
 
 @dataclass(frozen=True, kw_only=True)
