@@ -18,8 +18,8 @@ from kafka import KafkaProducer
 from benchmarks.photos import folder_argument, full_size, made_of
 from ekphra_services.engine.engine import STAGE_NAMES
 from ekphra_services.kafka.admin import REQUESTS, ensure_topics
-from ekphra_services.kafka.front import read_results
 from ekphra_services.kafka.reader import Reader
+from ekphra_services.kafka.records import read_results
 from ekphra_services.kafka.settings import Cluster, Route
 from scripts.broker import Broker, free_port
 from scripts.processes import POISON, Server, renamed_model

@@ -11,8 +11,8 @@ from kafka import KafkaProducer
 
 import ekphra
 from benchmarks.photos import folder_argument, full_size
-from ekphra_services.kafka.front import read_results
 from ekphra_services.kafka.reader import Reader
+from ekphra_services.kafka.records import read_results
 from ekphra_services.kafka.settings import Cluster
 from scripts.broker import Broker, free_port
 from scripts.processes import Server, renamed_model, wait_for

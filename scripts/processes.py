@@ -19,10 +19,12 @@ from ekphra.models.model import Model
 
 # A prelude: the image b"poison" kills the process.
 POISON = """
-import os, ekphra.stages.encoder as stage
-read = stage.read_pixels
-stage.read_pixels = lambda image, side: os._exit(9) if image == b"poison" else read(image, side)
+import os
+from ekphra.stages import STAGES
+read = STAGES[0].prepare
+STAGES[0].prepare = lambda stage, request: os._exit(9) if request.image == b"poison" else read(stage, request)
 """
+NO_WORK = Path(__file__).with_name("no_work.py").read_text() + "install()"
 
 
 def renamed_model(folder: Path, name: str = "default") -> Path:

@@ -108,7 +108,7 @@ def s3(tmp_path_factory):
             process.kill()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def own_broker(tmp_path_factory):
     """It also has a listener that wants TLS and a password."""
     program("java"), program("mvn")
@@ -121,7 +121,9 @@ def own_broker(tmp_path_factory):
         "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": "own.pem",
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
+        "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": "org.apache.kafka.common.security.oauthbearer."
+        'OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";',
         "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": "org.apache.kafka.common.security.scram."
         "ScramLoginModule required;",
         "listener.name.sasl_ssl.plain.sasl.jaas.config": "org.apache.kafka.common.security.plain.PlainLoginModule "
@@ -146,4 +148,6 @@ def browser():
 def stream(request, serve):
     from tests.support.streams import Stream
 
-    return Stream(os.environ.get("EKPHRA_TEST_KAFKA") or request.getfixturevalue("own_broker").address, serve)
+    stream = Stream(os.environ.get("EKPHRA_TEST_KAFKA") or request.getfixturevalue("own_broker").address, serve)
+    yield stream
+    stream.close()

@@ -6,6 +6,11 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: No Ekphra pod answers.}
+      - alert: EkphraNotReady
+        expr: max by (cause) (ekphra_unready{job="$job"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "A pod can't do its work ({{ $labels.cause }}). Its /readyz says why."}
       - alert: EkphraPartitionStalled
         expr: max by (topic, partition) (ekphra_kafka_oldest_seconds{job="$job"}) > 300
         labels: {severity: critical}
@@ -17,8 +22,20 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.group }} is far behind, and isn't catching up."}
+      - alert: EkphraSourcesFailing
+        expr: >-
+          sum(rate(ekphra_waits_total{job="$job", cause="source"}[10m]))
+          > sum(rate(ekphra_results_total{job="$job", transport="kafka", outcome="ok"}[10m]) or vector(0))
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: More fetches fail than images are captioned. Parked records will become dead letters.}
+      - alert: EkphraTopicGrowing
+        expr: max by (topic) (ekphra_kafka_cleanup_failing{job="$job"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The finished records of {{ $labels.topic }} can't be deleted."}
       - alert: EkphraWaiting
-        expr: sum by (cause) (rate(ekphra_waits_total{job="$job"}[2m])) > 0
+        expr: sum by (cause) (rate(ekphra_waits_total{job="$job", cause!="source"}[2m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Work has been waiting for the {{ $labels.cause }} for ten minutes."}

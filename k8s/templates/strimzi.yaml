@@ -21,6 +21,9 @@ spec:
         {{- $own := dict "podSelector" (dict "matchLabels" (include "ekphra.labels" . | fromYaml)) }}
         networkPolicyPeers: {{ concat (list $own) .Values.networkPolicy.keda .Values.networkPolicy.kafkaClients | toJson }}
         {{- end }}
+    {{- if $strimzi.acls }}
+    authorization: {type: simple}
+    {{- end }}
     config:
       auto.create.topics.enable: false
       default.replication.factor: {{ $copies }}
@@ -59,6 +62,23 @@ metadata:
   labels: {strimzi.io/cluster: {{ .Release.Name }}}
 spec:
   authentication: {type: scram-sha-512}
+  {{- if $strimzi.acls }}
+  authorization:
+    type: simple
+    acls:
+      - resource: {type: topic, name: "{{ $prefix }}.", patternType: prefix}
+        operations: [Read, Write, Describe, DescribeConfigs, Delete]
+      - resource: {type: group, name: "{{ $prefix }}.", patternType: prefix}
+        operations: [Read, Describe]
+      {{- with .Values.kafka.inputTopic }}
+      - resource: {type: topic, name: {{ quote . }}}
+        operations: [Read, Describe]
+      {{- end }}
+      {{- with .Values.kafka.outputTopic }}
+      - resource: {type: topic, name: {{ quote . }}}
+        operations: [Read, Write, Describe, DescribeConfigs]
+      {{- end }}
+  {{- end }}
 ---
 # Strimzi's Secret holds only the password, and KEDA takes a user's name only from a Secret.
 apiVersion: v1
@@ -70,11 +90,14 @@ stringData: {username: {{ $kafka.passwordSecret }}}
 
 {{- $retention := mul 86400000 $strimzi.retentionDays | toString }}
 {{- $topics := dict (.Values.kafka.outputTopic | default (print $prefix ".results")) (dict "retention.ms" $retention) }}
-{{- $_ := set $topics (print $prefix ".dead-letters") (dict "max.message.bytes" "8454144" "retention.ms" "-1") }}
+{{- $_ := set $topics (print $prefix ".dead-letters") (dict "max.message.bytes" "8388608" "retention.ms" "-1") }}
 {{- range $kafka.topics }}
 {{- $_ := set $topics . (dict "max.message.bytes" "8388608" "retention.ms" $retention) }}
 {{- end }}
 {{- $handoff := dict "retention.ms" "-1" "retention.bytes" "-1" "segment.bytes" "67108864" "cleanup.policy" "delete" }}
+{{- $retries := replace (print $prefix ".encoder") (print $prefix ".retries") $kafka.group }}
+{{- $_ := set $topics $retries (merge (dict "max.message.bytes" "8388608") $handoff) }}
+{{- $_ := set $topics (print $prefix ".replays") (dict "cleanup.policy" "compact") }}
 {{- range include "ekphra.consumers" . | fromYaml }}
 {{- if .handoff }}
 {{- $_ := set $topics .group $handoff }}

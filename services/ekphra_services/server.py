@@ -6,10 +6,9 @@ import logging
 import os
 import signal
 import socket
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -18,13 +17,13 @@ from ekphra.models.model import Model
 from ekphra.schema.options import Decoding
 from ekphra.system.files import digest
 from ekphra.vlm.escalation import Escalation, check_options, own_model
-from ekphra_services.engine.engine import LARGER_MODEL, STAGE_NAMES, Engine, Remote
+from ekphra_services.engine.engine import STAGE_NAMES, Engine, Remote
+from ekphra_services.engine.health import Health
 from ekphra_services.inputs.sources import Sources
-from ekphra_services.kafka.front import Front
-from ekphra_services.kafka.handler import Handler
-from ekphra_services.kafka.publisher import Publisher
+from ekphra_services.kafka.gateway import KafkaGateway
+from ekphra_services.kafka.producer import Producer
 from ekphra_services.kafka.settings import Route
-from ekphra_services.kafka.worker import Worker
+from ekphra_services.kafka.worker import Worker, WorkerOptions
 from ekphra_services.ray.scaling import Settings
 from ekphra_services.ray.session import ray_session
 from ekphra_services.rpc.remote import RemoteStage
@@ -41,8 +40,6 @@ log = logging.getLogger(__name__)
 
 
 class Background(Protocol):
-    @property
-    def alive(self) -> bool: ...
     async def run(self, grace: float) -> None: ...
     def stop(self) -> None: ...
 
@@ -82,6 +79,7 @@ class ServeConfig:
     result_format: str
     max_lag: int
     session_timeout: int
+    retry_seconds: int
     ray: bool
     ray_address: str | None
     ray_app: str | None
@@ -139,16 +137,15 @@ async def _serve(config: ServeConfig, model: Model, application: "Application | 
         resources.callback(engine.close)
         if application:
             resources.callback(asyncio.create_task(application.follow(engine)).cancel)
-        front, workers = None, list[Background](filter(None, [indexer]))
+        gateway, workers = None, list[Background]([indexer(engine.health)] if indexer else [])
         if route := config.route:
-            publisher = resources.enter_context(contextlib.closing(Publisher(route.cluster)))
-            front = Front(route, publisher, config.spill, model.config.side)
-            protobuf, runs = config.result_format == "protobuf", groupby(STAGE_NAMES, config.stages.__contains__)
-            handlers = [Handler(engine, list(stages), route, publisher, protobuf) for own, stages in runs if own]
-            if escalation and STAGE_NAMES[-1] in config.stages:
-                handlers.append(Handler(engine, [LARGER_MODEL], route, publisher, protobuf))
-            workers += [Worker(handler, config.max_lag, config.session_timeout) for handler in handlers]
-        await _run(config, engine, front, workers)
+            producer = resources.enter_context(contextlib.closing(Producer(route.cluster)))
+            gateway = KafkaGateway(route, producer, config.spill, model.config.side)
+            protobuf = config.result_format == "protobuf"
+            options = WorkerOptions(protobuf, config.max_lag, config.session_timeout, config.retry_seconds)
+            workers += [Worker(engine, stages, route, producer, options) for stages in engine.runs(config.stages)]
+        await _run(config, engine, gateway, workers)
+        await engine.fetcher.close()
 
 
 def _escalation(config: ServeConfig) -> Escalation | None:
@@ -165,7 +162,7 @@ def _escalation(config: ServeConfig) -> Escalation | None:
     return escalation and escalation.for_server(config.decoding, config.caller_options)
 
 
-def _open_store(config: ServeConfig, model: Model) -> tuple["Store | None", Background | None]:
+def _open_store(config: ServeConfig, model: Model) -> tuple["Store | None", Callable[[Health], Background] | None]:
     if not config.store:
         return None, None
 
@@ -179,19 +176,21 @@ def _open_store(config: ServeConfig, model: Model) -> tuple["Store | None", Back
             pass
     store = Store(config.store, config.device)
     log.info("Searching %d images with the %s", store.count(), store.space.name)
-    return store, Indexer(config.route, writing) if config.route else None
+    return store, partial(Indexer, config.route, writing) if config.route else None
 
 
-async def _run(config: ServeConfig, engine: Engine, front: Front | None, workers: Sequence[Background]) -> None:
+async def _run(
+    config: ServeConfig, engine: Engine, gateway: KafkaGateway | None, workers: Sequence[Background]
+) -> None:
     stopping, grace = asyncio.Event(), config.drain_seconds
 
     def alive() -> bool:
-        return all(worker.alive for worker in workers)
+        return not engine.health.why_not_alive()
 
-    app = build_app(engine, config.decoding, alive, lambda: alive() and not stopping.is_set())
+    app = build_app(engine, config.decoding, alive, lambda: not (engine.health.why_not_ready() or stopping.is_set()))
     web = HttpServer(app, config.host, config.http_port, config.security, config.insecure, grace)
     host = f"[{config.host}]" if ":" in config.host else config.host
-    rpc = GrpcServer(engine, config.decoding, front, f"{host}:{config.port}", config.security, config.connection_age)
+    rpc = GrpcServer(engine, config.decoding, gateway, f"{host}:{config.port}", config.security, config.connection_age)
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stopping.set)
@@ -215,6 +214,6 @@ async def _run(config: ServeConfig, engine: Engine, front: Front | None, workers
         web.should_exit = True
         for worker in workers:
             worker.stop()
-        if front:
-            front.stop_watching()
+        if gateway:
+            gateway.stop_watching()
         await rpc.stop(grace)

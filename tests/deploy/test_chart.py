@@ -142,6 +142,7 @@ def test_keda_and_strimzi_use_the_workers_own_names_and_settings(input_topic):
 
     wanted = dict.fromkeys(route.inputs, admin.REQUESTS) | dict.fromkeys(later, admin.HANDOFFS)
     wanted |= {route.results: admin.RESULTS, route.dead_letters: admin.DEAD_LETTERS}
+    wanted |= {route.retries: admin.RETRIES, route.replays: admin.REPLAYS}
     topics = {topic["spec"]["topicName"]: topic["spec"]["config"] for topic in objects["KafkaTopic"]}
     assert topics.keys() == wanted.keys()
     assert all(settings.items() <= topics[name].items() for name, settings in wanted.items())

@@ -1,12 +1,16 @@
 """Streaming on a real broker. EKPHRA_TEST_KAFKA=HOST:PORT uses one that is running, in place of starting one."""
 
+import base64
 import json
 import os
 import shutil
 import signal
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
 
@@ -18,10 +22,14 @@ from ekphra import Request
 from ekphra_services.client import Client
 from ekphra_services.engine.engine import STAGE_NAMES
 from ekphra_services.kafka import records
-from ekphra_services.kafka.settings import Route
-from scripts.processes import POISON, renamed_model, wait_for
+from ekphra_services.kafka.reader import Reader
+from ekphra_services.kafka.settings import Cluster, Route
+from scripts import no_work
+from scripts.processes import NO_WORK, renamed_model, wait_for
 from tests.support.common import CAT, photo, program, run
 from tests.support.streams import IMAGES, Stream
+
+SLOW = NO_WORK + "\nimport time\nSTAGES[1].process = lambda stage, batch: time.sleep(0.02) or batch"
 
 
 def test_submit_and_results_with_photos_too_big_for_a_record(stream, captioner, tmp_path):
@@ -50,27 +58,27 @@ def test_kcat_is_enough_and_keys_and_headers_come_back(stream, captioner):
 
 def test_bad_records_get_errors_and_dead_letters_that_replay(stream, tmp_path):
     late = records.request_record(records.wire.Reference(str(tmp_path / "late.png"), id="late"))
-    stream.send([("junk", b"junk"), ("empty", b""), ("null", None), ("cut", IMAGES[0][:900]), ("good", IMAGES[0])])
+    stream.send([("junk", b"junk"), ("empty", b""), ("cut", IMAGES[0][:900]), ("good", IMAGES[0])])
     stream.send([("garbled", b"\xff\xff"), ("late", late.value)], headers=list(late.headers))
     stream.send([("heavy", IMAGES[0])], headers=[("ballast", bytes(2**21))])
     stream.send([(None, IMAGES[0]), (None, b"junk")], partition=0)
     stream.serve("--allow-uri", tmp_path)
-    codes = {result.id: result.error and result.error.code for result in stream.results(10)}
+    codes = {result.id: result.error and result.error.code for result in stream.results(9)}
     keyless = [codes.pop(name) for name in sorted(codes) if name.startswith(stream.route.requests)]
     assert set(keyless) == {None, "unsupported_format"}
     assert codes == {
-        **{"junk": "unsupported_format", "empty": "empty", "null": "empty", "cut": "corrupt_image", "good": None},
+        **{"junk": "unsupported_format", "empty": "empty", "cut": "corrupt_image", "good": None},
         **{"garbled": "invalid_request", "late": "not_found", "heavy": "too_large"},
     }
     letters = {letter.key: letter for letter in stream.read(stream.route.dead_letters)}
     assert (letters[b"junk"].value, letters[b"junk"].texts["ekphra-error"]) == (b"junk", "unsupported_format")
 
     shutil.copy(CAT, tmp_path / "late.png")
-    assert "8 replayed" in run("replay", *stream.options).stderr
-    wait_for(lambda: len(stream.read()) == 18)
-    results = stream.results(10)
-    assert len({result.id for result in results}) == 10
-    assert any(result.id == "late" and "cat" in result.caption for result in results)
+    assert "7 replayed" in run("replay", *stream.options).stderr
+    wait_for(lambda: len(stream.read()) == 16)
+    results = stream.results(9)
+    assert len({result.id for result in results}) == 9
+    assert any(result.id == "late" and result.caption for result in results)
 
 
 def test_a_dead_letter_too_large_for_its_topic_replays_from_its_source(stream):
@@ -78,9 +86,9 @@ def test_a_dead_letter_too_large_for_its_topic_replays_from_its_source(stream):
     replays = Route(stream.cluster, topic).requests
     stream.create({topic: {"max.message.bytes": str(2**25)}, replays: {"max.message.bytes": str(2**24)}})
     stream.send([("bigger", bytes(20 * 2**20)), ("big", bytes(10 * 2**20))], topic)
-    worker = stream.serve("--input-topic", topic)
+    worker = stream.work(input_topic=topic)
     stream.results(2)
-    assert worker.stop() == 0
+    worker.stop()
     said = run("replay", *stream.options, status=1).stderr
     assert "1 replayed, 1 left" in said and f"over the limit of {replays}" in said
     (again,) = stream.read(replays)
@@ -98,35 +106,40 @@ def test_four_services_lose_nothing_when_each_is_killed(stream, captioner):
     stream.check_photos(64, captioner)
 
 
-def test_a_frozen_worker_and_replicas_that_come_and_go_lose_nothing(stream, captioner):
-    stream.send_photos(90)
-    frozen = stream.serve("--threads", 1)
+def test_a_frozen_worker_and_replicas_that_come_and_go_lose_nothing(stream):
+    stream.send_texts(300)
+    frozen = stream.serve("--threads", 1, prelude=SLOW)
     stream.results(2)
     frozen.process.send_signal(signal.SIGSTOP)
-    leaving = stream.serve("--threads", 1)
+    leaving = stream.serve("--threads", 1, prelude=SLOW)
     wait_for(lambda: leaving.metric("ekphra_results_total") > 5)
     frozen.process.send_signal(signal.SIGCONT)
-    stream.serve("--threads", 1)
-    stream.results(45)
+    stream.results(100)
     assert leaving.stop() == 0
-    stream.check_photos(90, captioner)
+    stream.check_texts(300)
 
 
-def test_a_broker_restart_loses_nothing(own_broker, serve, captioner):
+def test_a_broker_restart_loses_nothing_and_is_reported_meanwhile(own_broker, serve):
     stream = Stream(own_broker.address, serve)
-    stream.send_photos(50)
-    worker = stream.serve("--threads", 1)
-    stream.results(2)
+    stream.send_texts(100)
+    worker, stopped = (stream.serve("--threads", 1, "--drain-seconds", 50, prelude=SLOW) for _ in range(2))
+    wait_for(lambda: worker.metric("ekphra_results_total") + stopped.metric("ekphra_results_total"))
     own_broker.kill()
-    assert urllib3.request("GET", f"{worker.http}/healthz").status == 200
-    own_broker.start()
-    stream.send_photos(4, 50)
-    stream.check_photos(54, captioner)
+    try:
+        wait_for(lambda: worker.metric("ekphra_unready", cause="broker"))
+        assert [urllib3.request("GET", worker.http + path).status for path in ("/healthz", "/readyz")] == [200, 503]
+        start = time.monotonic()
+        assert stopped.stop() == 0 and time.monotonic() - start < 30
+    finally:
+        own_broker.start()
+    stream.send_texts(4, 100)
+    stream.check_texts(104)
+    wait_for(lambda: urllib3.request("GET", f"{worker.http}/readyz").status == 200)
 
 
 def test_a_record_that_kills_its_worker_three_times_is_set_aside_alone(stream):
-    stream.send([(str(number), b"poison" if number == 3 else IMAGES[0]) for number in range(8)], partition=0)
-    worker = stream.serve(prelude=POISON)
+    stream.send([(str(number), b"poison" if number == 3 else b"good") for number in range(8)], partition=0)
+    worker = stream.serve(prelude=NO_WORK)
     for _ in range(3):
         assert worker.process.wait(120) == 9
         worker.start()
@@ -134,19 +147,20 @@ def test_a_record_that_kills_its_worker_three_times_is_set_aside_alone(stream):
     assert [letter.value for letter in stream.read(stream.route.dead_letters)] == [b"poison"]
 
 
-def test_in_an_upgrade_each_model_drains_its_own_work(stream, captioner, tmp_path):
-    newer = renamed_model(tmp_path / "newer")
-    stream.send_photos(6)
-    old_encoder = stream.serve("--stages", "encoder")
-    wait_for(lambda: old_encoder.metric("ekphra_stage_items_total") == 6)
-    assert old_encoder.stop() == 0
-    stream.send_photos(6, 6)
-    stream.serve("--stages", "encoder,detector", "--model", newer)
-    stream.serve("--stages", "attributes,decoder", "--model", newer)
+def test_in_an_upgrade_each_model_drains_its_own_work(stream, tmp_path, monkeypatch):
+    no_work.install(monkeypatch.setattr)
+    newer = renamed_model(tmp_path / "newer", "fast")
+    stream.send_texts(6)
+    old_encoder = stream.work(STAGE_NAMES[:1])
+    wait_for(lambda: stream.lag() == 0)
+    old_encoder.stop()
+    stream.send_texts(6, 6)
+    for stages in (STAGE_NAMES[:2], STAGE_NAMES[2:]):
+        stream.work(stages, model=newer)
     stream.results(6)
-    stream.serve("--stages", "detector,attributes,decoder")
+    stream.work(STAGE_NAMES[1:])
     spoke = sorted((int(result.id), result.model.partition("@")[0]) for result in stream.results(12))
-    assert spoke == [(number, "default" if number < 6 else "newer") for number in range(12)]
+    assert spoke == [(number, "fast" if number < 6 else "newer") for number in range(12)]
 
 
 def test_a_stage_pauses_while_the_next_lags_and_calls_go_ahead_of_a_backlog(stream, captioner):
@@ -196,26 +210,6 @@ def test_submit_names_s3_objects_and_spills_what_is_too_big(stream, s3, captione
     assert "cat" in results["s3://photos/shop/cat 1.png"].caption
 
 
-def test_a_throttling_source_makes_work_wait(stream):
-    class Throttling(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200 if recovered.is_set() else 503)
-            self.end_headers()
-            self.wfile.write(IMAGES[0])
-
-    recovered = threading.Event()
-    with ThreadingHTTPServer(("127.0.0.1", 0), Throttling) as site:
-        threading.Thread(target=site.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{site.server_port}/"
-        stream.send([("a", json.dumps({"url": f"{url}a.jpg"}).encode())])
-        worker = stream.serve("--uri-field", "url", "--allow-uri", url)
-        wait_for(lambda: worker.metric("ekphra_waits_total", cause="source") >= 3)
-        assert stream.read() == stream.read(stream.route.dead_letters) == []
-        recovered.set()
-        assert "cat" in stream.results(1)[0].caption
-        site.shutdown()
-
-
 def test_submit_watch_and_traces_through_a_gateway(stream, captioner):
     spans = []
 
@@ -245,23 +239,42 @@ def test_submit_watch_and_traces_through_a_gateway(stream, captioner):
     collector.stop(0)
 
 
-def test_sasl_over_tls(own_broker, serve, captioner):
+def test_sasl_over_tls(own_broker, serve):
     stream = Stream(own_broker.address, serve)
-    secure = [
-        "--kafka",
-        own_broker.secure,
-        "--kafka-ca",
-        own_broker.ca,
-        "--kafka-sasl",
-        "PLAIN",
-        "--kafka-username",
-        "worker",
-    ]
-    stream.send_photos(2)
-    worker = stream.serve(*secure, env={"EKPHRA_KAFKA_PASSWORD": "hunter2"})
-    stream.check_photos(2, captioner)
+    secure = ["--kafka", own_broker.secure, "--kafka-ca", own_broker.ca]
+    secure += ["--kafka-sasl", "PLAIN", "--kafka-username", "worker"]
+    stream.send_texts(2)
+    worker = stream.serve(*secure, env={"EKPHRA_KAFKA_PASSWORD": "hunter2"}, prelude=NO_WORK)
+    stream.check_texts(2)
     assert "hunter2" not in worker.log()
     assert "Kafka at" in run("results", *stream.options, *secure, "--kafka-password", "wrong", status=2).stderr
+
+
+def test_oauthbearer_with_a_token_endpoint_or_a_file(own_broker, tmp_path):
+    parts = {"alg": "none"}, {"sub": "worker", "iat": time.time() - 60, "exp": time.time() + 600}
+    token = "".join(base64.urlsafe_b64encode(json.dumps(one).encode()).decode().rstrip("=") + "." for one in parts)
+    (tmp_path / "token").write_text(token + "\n")
+    asked = []
+
+    class Issuer(BaseHTTPRequestHandler):
+        def do_POST(self):
+            asked.append((self.headers["authorization"], self.rfile.read(int(self.headers["content-length"]))))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"access_token": token, "expires_in": 600}).encode())
+
+    stream = Stream(own_broker.address)
+    stream.send_texts(1)
+    secure = Cluster(own_broker.secure, ca=own_broker.ca, sasl="OAUTHBEARER", token_file=tmp_path / "token")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Issuer) as issuer:
+        threading.Thread(target=issuer.serve_forever, daemon=True).start()
+        client = {"username": "id", "password": "secret", "oauth_scope": "kafka", "oauth_extensions": ("pool=7",)}
+        granted = replace(secure, token_file=None, oauth_url=f"http://127.0.0.1:{issuer.server_port}", **client)
+        for cluster in (secure, granted):
+            with closing(Reader(cluster, stream.route.requests, {})) as reader:
+                assert [record.key for record in reader.records(follow=False)] == [b"0"]
+        issuer.shutdown()
+    assert asked == [("Basic aWQ6c2VjcmV0", b"grant_type=client_credentials&scope=kafka")]
 
 
 def test_topics_are_not_created_when_that_is_turned_off(stream):

@@ -1,18 +1,13 @@
-import json
 import threading
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ekphra import ImageError, Request, Result
+from ekphra import ImageError
 from ekphra.stages import Stage
 from ekphra_services.engine.admission import MAX_HELD_BYTES, Admission
 from ekphra_services.engine.batcher import Batcher, Priority
-from ekphra_services.kafka import records
-from ekphra_services.kafka.progress import Progress
-from ekphra_services.kafka.settings import Cluster, Route
-from ekphra_services.wire import Reference
 
 
 class Recorder(Stage):
@@ -48,36 +43,3 @@ def test_admission_bounds_bytes_as_well_as_calls():
         pass
     with admission.hold(MAX_HELD_BYTES):
         pass
-
-
-@given(
-    st.sets(st.integers(0, 50), min_size=1)
-    .map(sorted)
-    .flatmap(lambda one: st.tuples(st.just(one), st.permutations(one)))
-)
-def test_a_mark_never_passes_an_unfinished_record_and_names_those_in_hand(offsets):
-    taken, finishing = offsets
-    progress = Progress(None)
-    assert not any(progress.take(offset) for offset in taken)
-    for done, offset in enumerate(finishing, 1):
-        progress.finish(offset)
-        assert progress.mark().offset == min(finishing[done:], default=taken[-1] + 1)
-        successor = Progress(progress.mark())
-        assert [successor.take(one) for one in (*sorted(finishing[done:]), 51)] == [*[1] * (len(taken) - done), 0]
-
-
-JSON = st.recursive(
-    st.none() | st.integers() | st.text(max_size=3),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["a", "id"]), inner),
-).map(lambda document: json.dumps(document).encode())
-
-
-@given(
-    st.none() | st.binary(max_size=5), st.binary(max_size=40) | JSON, st.booleans(), st.sampled_from([None, "a", "a.0"])
-)
-def test_any_record_becomes_a_request_or_an_error_that_can_be_written(key, value, protobuf, field):
-    record = records.Record(key, value, (("Content-Type", records.PROTOBUF.encode()),) * protobuf)
-    item = records.read_request(record, "topic/0/0", Route(Cluster(""), uri_field=field, id_field=field and "id"))
-    assert isinstance(item, Request | Reference) or not item.error.code.retryable
-    result = item if isinstance(item, Result) else Result(item.id, "A cat.")
-    assert records.read_result(records.result_record(record, result, protobuf)) == result

@@ -8,7 +8,7 @@ import click
 from ekphra_services.cli.options import FILE, together
 from ekphra_services.kafka.settings import Cluster, Route
 
-SASL = click.Choice(["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], case_sensitive=False)
+SASL = click.Choice(["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"], case_sensitive=False)
 
 
 class FromEnvironment(click.Command):
@@ -30,6 +30,12 @@ cluster_options = together(
     click.option("--kafka-sasl", "sasl", type=SASL, help="The SASL mechanism."),
     click.option("--kafka-username", "username"),
     click.option("--kafka-password", "password", help="Prefer the variable: others can see a command line."),
+    click.option(
+        "--kafka-oauth-url", "oauth_url", help="The token endpoint. The username and password are the client's."
+    ),
+    click.option("--kafka-oauth-scope", "oauth_scope", help="The scope to ask it for."),
+    click.option("--kafka-oauth-extension", "oauth_extensions", multiple=True, metavar="NAME=VALUE", help="For SASL."),
+    click.option("--kafka-token-file", "token_file", type=FILE, help="An OAUTHBEARER token that is kept fresh."),
     click.option("--topic-prefix", default=Cluster.prefix, show_default=True, help="Of our topics and groups."),
     click.option("--create-topics/--no-create-topics", default=True, show_default=True, help="Create missing topics."),
     click.option(

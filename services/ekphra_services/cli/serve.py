@@ -65,6 +65,9 @@ COUNT, PORTS = click.IntRange(1), click.IntRange(0, 65535)
 @spill_option
 @click.option("--max-lag", type=COUNT, default=1000, help="Pause while the next stage is this many records behind.")
 @click.option("--session-timeout", type=click.IntRange(6), default=15, help="Seconds before a dead worker is replaced.")
+@click.option(
+    "--retry-seconds", type=click.IntRange(0), default=3600, help="How long a record whose source fails is retried."
+)
 @click.option("--ray", is_flag=True, help="Run the stages as Ray Serve deployments, each autoscaled.")
 @ray_address_option
 @click.option("--ray-stage", multiple=True, metavar="STAGE:KEY=N,...", help="cpus, gpus, threads, min, max and idle.")

@@ -7,9 +7,8 @@ from typing import Any
 
 import click
 
-from ekphra.schema.options import Decoding
 from ekphra_services.cli.kafka_options import FromEnvironment, cluster_options, spill_option, take_route, topic_options
-from ekphra_services.cli.options import decoding_options, detector_option
+from ekphra_services.cli.options import decoding_options, detector_option, take_decoding
 from ekphra_services.kafka.settings import Route
 
 
@@ -48,7 +47,7 @@ def submit(paths: tuple[str, ...], spill: str | None, model: str, detector: str 
 
     with connected(options) as route:
         sent, failed = asyncio.run(
-            submit_paths(paths, route, spill, Model.load(model, detector).config.side, Decoding(**options))
+            submit_paths(paths, route, spill, Model.load(model, detector).config.side, take_decoding(options))
         )
     if not sent + failed:
         raise click.ClickException(f"no images in {', '.join(paths)}")
@@ -65,8 +64,8 @@ def submit(paths: tuple[str, ...], spill: str | None, model: str, detector: str 
 def results(follow: bool, count: int | None, **options: Any) -> None:
     """Print the results topic from its start, as JSON Lines."""
     from ekphra_services.kafka.admin import RESULTS, ensure_topics
-    from ekphra_services.kafka.front import read_results
     from ekphra_services.kafka.reader import Reader
+    from ekphra_services.kafka.records import read_results
 
     waiting = follow or bool(count)
     with connected(options) as route:

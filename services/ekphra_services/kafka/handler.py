@@ -1,130 +1,148 @@
-"""What happens to one record: it is read, run through the stages, and its outcome stored."""
+"""What happens to one record: it is read, fetched and run through the stages, and its outcome is written."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any, Protocol
 
-from kafka.errors import KafkaError
 from opentelemetry.trace import SpanKind
 
-from ekphra.schema.errors import ErrorCode
-from ekphra.schema.items import Item, Request, Scene, Ticket
-from ekphra.schema.results import Failure, Result
-from ekphra_services.engine.backoff import Backoff
+from ekphra.schema.errors import ErrorCode, ImageError
+from ekphra.schema.items import Item, Request, Ticket
+from ekphra.schema.results import Result
 from ekphra_services.engine.batcher import Priority
-from ekphra_services.engine.engine import LARGER_MODEL, STAGE_NAMES, Engine
-from ekphra_services.kafka import admin, records
-from ekphra_services.kafka.publisher import TOO_LARGE, Publisher
-from ekphra_services.kafka.records import Record
-from ekphra_services.kafka.settings import Route
-from ekphra_services.telemetry import DEAD_LETTERS, count, span, trace_headers
-from ekphra_services.wire import MAX_TICKET_BYTES, Reference
-
-Compute = Callable[[Request | Scene], Awaitable[Item]]
+from ekphra_services.engine.engine import Engine
+from ekphra_services.engine.failures import Fault, Schedule, StageRetries, classify
+from ekphra_services.inputs.fetcher import FIRST_ATTEMPTS, RETRIES
+from ekphra_services.kafka import records
+from ekphra_services.kafka.delivery import Delivery, Envelope
+from ekphra_services.kafka.producer import REFUSED, TOO_LARGE
+from ekphra_services.kafka.records import Parking, Record
+from ekphra_services.kafka.topology import Topology
+from ekphra_services.telemetry import WAITS, span, trace_headers
+from ekphra_services.wire import Reference
 
 log = logging.getLogger(__name__)
 
 
-class Reading(NamedTuple):
-    item: Item | Reference
-    origin: str  # where its request was
-    output: str  # where its result goes
-    finished: bool = False  # by an earlier stage
+class Turn(Protocol):
+    """A record's place among the others that are in hand."""
+
+    def waiting(self, at_once: bool = False) -> AbstractContextManager[None]:
+        """Around a wait for something outside, during which other records may be taken."""
+
+    async def compute(self, item: Item, step: Callable[[], Awaitable[Item]]) -> Item:
+        """Run the step: alone if the record may have crashed a worker, and not at all if it keeps doing so."""
+
+    async def after_key(self) -> None:
+        """Wait for the outcome of the previous record with this key."""
 
 
 class Handler:
     """For one run of neighbouring stages."""
 
-    def __init__(self, engine: Engine, stages: Sequence[str], route: Route, publisher: Publisher, protobuf: bool):
-        self.engine, self.stages, self.route = engine, stages, route
-        self._publisher, self._protobuf = publisher, protobuf
-        self.first = stages[0] == STAGE_NAMES[0]
-        own, later = route.before(stages[0], engine.model.id), dict(pairwise(engine.pipeline)).get(stages[-1])
-        self.group, self.inputs = (route.first_group, route.inputs) if self.first else (own, [own])
-        self.next_topic = route.before(later, engine.model.id) if later else None
-        self._later, self._decodes = later, stages[-1] == STAGE_NAMES[-1]
+    def __init__(self, engine: Engine, topology: Topology, delivery: Delivery, schedule: Schedule) -> None:
+        self._engine, self._topology, self._delivery, self._schedule = engine, topology, delivery, schedule
+        self._retries, self._last_stamp = StageRetries(engine.health), 0
 
-    def topics(self) -> dict[str, dict[str, str]]:
-        return {
-            **dict.fromkeys(self.inputs, admin.REQUESTS if self.first else admin.HANDOFFS),
-            **dict.fromkeys(filter(None, [self.next_topic]), admin.HANDOFFS),
-            self.route.results: admin.RESULTS,
-            self.route.dead_letters: admin.DEAD_LETTERS,
-        }
-
-    async def run(self, item: Any) -> Item:
-        return await self.engine.run(item, self.stages, Priority.BACKLOG)
-
-    async def handle(self, consumed: Any, compute: Compute, earlier: asyncio.Task[None] | None) -> None:
-        """Return once the outcome is acknowledged. It is sent after that of the key's `earlier` record."""
-        record, source = Record.of(consumed), records.place(consumed)
+    async def handle(self, consumed: Any, turn: Turn) -> None:
+        """Return once the record needs no more attention: its outcome is acknowledged, or it is parked."""
+        record = Record.of(consumed)
         with span(f"process {consumed.topic}", record.texts, SpanKind.CONSUMER):
-            item, origin, output, finished = self.read(record, source)
-            request = record.with_headers(trace_headers())
-            fetched = item
-            item = fetched if finished else await _patiently(compute, fetched, Backoff("stage", record=source))
-            if earlier:
-                await asyncio.shield(earlier)
-
-            async def deliver(request: Record, outcome: Any, set_aside: bool) -> None:
-                if set_aside and isinstance(outcome, Result) and outcome.error:
-                    await self._set_aside(record, outcome.error, origin, source)
-                if self._decodes:
-                    request = records.with_vector(request, outcome, self.engine.model.config.encoder)
-                if topic := self._onward(outcome):
-                    await self._store(topic, records.handoff_record(request, outcome, origin, output), source)
-                else:
-                    await self._store(output, records.result_record(request, outcome, self._protobuf), source)
-                    count("kafka", outcome)
-
+            parking = records.read_parking(record) if consumed.topic == self._topology.retries else None
+            envelope, item = self._open(record, records.place(consumed), parked=bool(parking))
             try:
-                await deliver(request, item, set_aside=not finished)
-            except TOO_LARGE:
-                failure = Ticket(id=item.id[:256]).fail(ErrorCode.TOO_LARGE, "the key and headers leave no room")
-                await deliver(Record(record.key and record.key[:256], b""), failure, set_aside=True)
+                outcome = await self._process(envelope, item, parking, turn)
+            except Exception as error:  # a fault of ours, which mustn't stop the partition
+                log.exception("A record couldn't be handled", extra={"record": envelope.source})
+                outcome = Ticket(id=envelope.id).fail(ErrorCode.INTERNAL, f"the worker failed: {type(error).__name__}")
+            await turn.after_key()
+            if isinstance(outcome, Parking):
+                with contextlib.suppress(*REFUSED):
+                    return await self._delivery.park(envelope, outcome)
+                outcome = Ticket(id=envelope.id).fail(
+                    ErrorCode.UNAVAILABLE, "the source failed, and it can't be parked"
+                )
+            passing_on = outcome is item and not self._topology.first and envelope.origin != envelope.source
+            return await self._deliver(envelope, outcome, has_letter=passing_on)
 
-    def _onward(self, outcome: Any) -> str | None:
-        """Results pass through later stages too, to stay in order with their key, but they skip the slow one."""
-        return None if self._later == LARGER_MODEL and not self.engine.wants(LARGER_MODEL, outcome) else self.next_topic
-
-    def read(self, record: Record, source: str) -> Reading:
-        if self.first:
-            origin = record.texts.get(records.ORIGIN, source)[:512]
-            return Reading(records.read_request(record, origin, self.route), origin, self.route.results)
-        try:
-            item, origin, output = records.read_handoff(record)
-        except ValueError as error:
-            failure = Ticket(id=source).fail(ErrorCode.INVALID_REQUEST, f"the record can't be read: {error}")
-            return Reading(failure, source, self.route.results)
-        return Reading(item, origin, output, finished=not self.engine.wants(self.stages[0], item))
-
-    async def _set_aside(self, record: Record, failure: Failure, origin: str, source: str) -> None:
-        log.warning("Set aside: %s", failure.message, extra={"record": source, "code": failure.code})
-        letter = records.dead_letter(record, failure, origin, source, self.inputs[-1])
-        try:
-            await self._store(self.route.dead_letters, letter, source, may_refuse=True)
-        except TOO_LARGE:
-            await self._store(self.route.dead_letters, records.by_reference(letter), source)
-        DEAD_LETTERS.labels(failure.code).inc()
-
-    async def _store(self, topic: str, record: Record, source: str, may_refuse: bool = False) -> None:
-        """Wait for as long as it takes. A record is too large only by its own key and headers, not by our features."""
-        backoff = Backoff("broker", record=source)
-        carried = len(record.key or b"") + sum(len(name) + len(value) for name, value in record.headers)
-        while True:
+    def _open(self, record: Record, source: str, parked: bool) -> tuple[Envelope, Item | Reference | None]:
+        """The item is None for a tombstone."""
+        route, notes = self._topology.route, record.texts
+        item: Item | Reference | None
+        headers: dict[str, str | None] = {**trace_headers()}
+        if self._topology.first:
+            origin, output = notes.get(records.ORIGIN, source)[:512], route.results
+            source = notes.get(records.SOURCE, source) if parked else source
+            item = records.read_request(record, origin, route)
+            headers |= dict.fromkeys([records.RETRY, records.SOURCE])
+        else:
             try:
-                return await self._publisher.send(topic, record)
-            except KafkaError as error:
-                if isinstance(error, TOO_LARGE) and (may_refuse or carried > MAX_TICKET_BYTES):
-                    raise
-                await asyncio.sleep(backoff.after(f"{topic}: {type(error).__name__}"))
+                item, origin, output = records.read_handoff(record)
+            except ValueError as error:
+                item = Ticket(id=source).fail(ErrorCode.INVALID_REQUEST, f"the record can't be read: {error}")
+                origin, output = source, route.results
+        if not records.stamp(record) or (self._topology.first and records.LATE not in notes):
+            self._last_stamp = max(time.time_ns(), self._last_stamp + 1)
+            headers[records.STAMP] = str(self._last_stamp)
+        return Envelope(record.with_headers(headers), item.id if item else origin, source, origin, output), item
 
+    async def _process(
+        self, envelope: Envelope, item: Item | Reference | None, parking: Parking | None, turn: Turn
+    ) -> Item | Parking | None:
+        if not isinstance(item, Reference):
+            wanted = item and self._engine.wants(self._topology.stages[0], item)
+            return await self._run(envelope, item, turn) if item and wanted else item
+        if parking:
+            with turn.waiting(at_once=True):  # for a bounded time, as those behind it may be due sooner
+                await asyncio.sleep(min(parking.due, parking.parked + self._schedule.longest) - time.time())
+            if parking.due > parking.parked + self._schedule.longest:
+                return parking._replace(parked=time.time())
+        async with contextlib.AsyncExitStack() as held:
+            try:
+                with turn.waiting():
+                    fetch = self._engine.fetcher.fetch(item.uri, RETRIES if parking else FIRST_ATTEMPTS)
+                    image = await held.enter_async_context(fetch)
+            except ImageError as error:
+                return self._next_attempt(envelope, error, parking) or item.fail(error.code, error.message)
+            return await self._run(envelope, Request(image, **item.ticket()), turn)
 
-async def _patiently(step: Callable[[Any], Awaitable[Item]], item: Any, backoff: Backoff) -> Item:
-    if isinstance(item, Result) and item.error:
-        return item
-    while isinstance(outcome := await step(item), Result) and outcome.error and outcome.error.code.retryable:
-        await asyncio.sleep(backoff.after(outcome.error.message))
-    return outcome
+    def _next_attempt(self, envelope: Envelope, error: ImageError, earlier: Parking | None) -> Parking | None:
+        now = time.time()
+        since = earlier.since if earlier else now
+        if (
+            classify(error) is not Fault.SOURCE
+            or (delay := self._schedule.delay(now - since, error.retry_after)) is None
+        ):
+            return None
+        WAITS.labels("source").inc()
+        if not earlier:
+            log.warning("Parked: %s", error.message, extra={"record": envelope.source})
+        return Parking(since, now, now + delay)
+
+    async def _run(self, envelope: Envelope, item: Item, turn: Turn) -> Item:
+        def step() -> Awaitable[Item]:
+            return turn.compute(item, lambda: self._engine.run(item, self._topology.stages, Priority.BACKLOG))
+
+        return self._engine.settle(item, await self._retries.run(step, record=envelope.source))
+
+    async def _deliver(self, envelope: Envelope, outcome: Item | None, has_letter: bool) -> None:
+        """An error that an earlier stage is passing on has its dead letter already."""
+        assert not isinstance(outcome, Request)
+        failure = outcome.error if isinstance(outcome, Result) else None
+        if failure and not has_letter:
+            await self._delivery.dead_letter(envelope, failure)
+        try:
+            await self._delivery.forward(envelope, outcome)
+        except REFUSED as error:
+            code = ErrorCode.TOO_LARGE if isinstance(error, TOO_LARGE) else ErrorCode.INVALID_REQUEST
+            refusal = Ticket(id=envelope.id[:256]).fail(code, f"the topic refuses its result: {type(error).__name__}")
+            assert refusal.error
+            if not failure:
+                await self._delivery.dead_letter(envelope, refusal.error)
+            bare = replace(envelope, record=records.bare(envelope.record), id=refusal.id)
+            await self._delivery.forward(bare, refusal, may_refuse=False)

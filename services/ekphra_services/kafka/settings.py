@@ -1,10 +1,12 @@
 """How to reach a cluster, and the names of Ekphra's topics and groups on it."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 MAX_RECORD_BYTES = 8 * 2**20  # on the topics that Ekphra creates
+OAUTHBEARER = "OAUTHBEARER"
 
 
 @dataclass(frozen=True)
@@ -17,15 +19,25 @@ class Cluster:
     sasl: str | None = None
     username: str | None = None
     password: str | None = field(default=None, repr=False)
+    oauth_url: str | None = None
+    oauth_scope: str | None = None
+    oauth_extensions: tuple[str, ...] = ()
+    token_file: Path | None = None
     prefix: str = "ekphra"
     create_topics: bool = True
     partitions: int = 8
 
     def __post_init__(self) -> None:
-        if len({bool(self.sasl), bool(self.username), bool(self.password)}) > 1:
+        if bool(self.oauth_url) + bool(self.token_file) != (self.sasl == OAUTHBEARER):
+            raise ValueError("--kafka-sasl OAUTHBEARER goes with either --kafka-oauth-url or --kafka-token-file")
+        if not self.token_file and len({bool(self.sasl), bool(self.username), bool(self.password)}) > 1:
             raise ValueError("--kafka-sasl, --kafka-username and --kafka-password go together")
+        if not all("=" in entry for entry in self.oauth_extensions):
+            raise ValueError("--kafka-oauth-extension takes NAME=VALUE")
 
     def client_options(self) -> dict[str, Any]:
+        from ekphra_services.kafka.oauth import token_provider
+
         transport = "SSL" if self.tls or self.ca or self.cert else "PLAINTEXT"
         return {
             "bootstrap_servers": self.servers.split(","),
@@ -37,6 +49,7 @@ class Cluster:
             "sasl_mechanism": self.sasl,
             "sasl_plain_username": self.username,
             "sasl_plain_password": self.password,
+            "sasl_oauth_token_provider": token_provider(self) if self.sasl == OAUTHBEARER else None,
             "bootstrap_timeout_ms": 10_000,
             "reconnect_backoff_max_ms": 2000,
         }
@@ -83,6 +96,16 @@ class Route:
     @property
     def dead_letters(self) -> str:
         return self.cluster.topic("dead-letters")
+
+    @property
+    def retries(self) -> str:
+        """Where records are parked. Each group of the first stage has its own."""
+        own = [re.sub(r"[^\w.-]", "_", self.group, flags=re.ASCII)] if self.group else []
+        return self.cluster.topic("retries", *self._suffix, *own)
+
+    @property
+    def replays(self) -> str:
+        return self.cluster.topic("replays")
 
     def before(self, stage: str, model_id: str) -> str:
         """The topic that feeds a later stage of one model, and that stage's group."""

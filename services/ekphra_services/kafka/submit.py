@@ -15,10 +15,10 @@ from ekphra.images.paths import path_id
 from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra.schema.items import Request
 from ekphra.schema.options import Decoding
-from ekphra_services.engine.backoff import Backoff
+from ekphra_services.engine.failures import Outage
 from ekphra_services.inputs.listing import S3, list_inputs, local_request
-from ekphra_services.kafka.front import Front
-from ekphra_services.kafka.publisher import Publisher
+from ekphra_services.kafka.gateway import KafkaGateway
+from ekphra_services.kafka.producer import Producer
 from ekphra_services.kafka.settings import Route
 from ekphra_services.outputs.formats import printable
 from ekphra_services.wire import Reference
@@ -33,14 +33,14 @@ async def submit_paths(
     names, tally = iter(tqdm(list_inputs(paths), unit="image", delay=0.5, leave=False, disable=None)), Counter[bool]()
 
     async def send(item: Request | Reference) -> None:
-        backoff = Backoff("broker")
+        outage = Outage("broker")
         while True:
             try:
-                return await front.submit(item)
+                return await gateway.submit(item)
             except ImageError as error:
                 if error.code != ErrorCode.UNAVAILABLE:
                     raise
-                await asyncio.sleep(backoff.after(error))
+                await outage.wait(error)
 
     async def work() -> None:
         for name in names:
@@ -53,9 +53,9 @@ async def submit_paths(
                 tqdm.write(printable(f"{path_id(name)}: {error}"), sys.stderr)
                 tally[False] += 1
 
-    with closing(Publisher(route.cluster)) as publisher:
-        front = Front(route, publisher, spill, side)
-        await front.prepare()  # a wrong address fails at once; an outage after this is waited out
+    with closing(Producer(route.cluster)) as producer:
+        gateway = KafkaGateway(route, producer, spill, side)
+        await gateway.prepare()  # a wrong address fails at once; an outage after this is waited out
         await asyncio.gather(*(work() for _ in range(IN_FLIGHT)))
     return tally[True], tally[False]
 

@@ -19,14 +19,14 @@ from ekphra.schema.results import Result
 from ekphra_services import wire
 from ekphra_services.engine.batcher import Priority
 from ekphra_services.engine.engine import Engine
-from ekphra_services.kafka.front import Front
+from ekphra_services.kafka.gateway import KafkaGateway
 from ekphra_services.rpc.contract import STAGE_METHODS
 from ekphra_services.v1 import caption_service_pb2 as api
 
 
 class CaptionService:
-    def __init__(self, engine: Engine, defaults: Decoding, front: Front | None) -> None:
-        self._engine, self._defaults, self._front = engine, defaults, front
+    def __init__(self, engine: Engine, defaults: Decoding, gateway: KafkaGateway | None) -> None:
+        self._engine, self._defaults, self._gateway = engine, defaults, gateway
 
     async def Caption(self, message: api.CaptionRequest, context: Any) -> api.CaptionResponse:
         item = wire.with_defaults(wire.request_from_proto(message), self._defaults)
@@ -77,7 +77,7 @@ class CaptionService:
                 unfinished.cancel()
 
     async def Submit(self, message: api.SubmitRequest, context: Any) -> api.SubmitResponse:
-        front = await self._kafka(context)
+        gateway = await self._kafka(context)
         item = wire.request_from_proto(message.request, fallback_id=uuid.uuid4().hex)
         item = wire.with_defaults(item, self._defaults)
         if isinstance(item, Result):
@@ -86,7 +86,7 @@ class CaptionService:
             if isinstance(item, wire.Reference):
                 self._engine.sources.check(item.uri)  # the workers may allow more than this server's callers
             with self._engine.admission.hold(_size(item)):
-                await front.submit(item)
+                await gateway.submit(item)
         return api.SubmitResponse(id=item.id)
 
     async def WatchResults(
@@ -120,11 +120,11 @@ class CaptionService:
             image_side=self._engine.model.config.side,
         )
 
-    async def _kafka(self, context: Any) -> Front:
-        if not self._front:
+    async def _kafka(self, context: Any) -> KafkaGateway:
+        if not self._gateway:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "this server was started without --kafka")
-        assert self._front
-        return self._front
+        assert self._gateway
+        return self._gateway
 
 
 class StageService:

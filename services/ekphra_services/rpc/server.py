@@ -13,7 +13,7 @@ from grpc_reflection.v1alpha import reflection
 from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra.schema.options import Decoding
 from ekphra_services.engine.engine import Engine
-from ekphra_services.kafka.front import Front
+from ekphra_services.kafka.gateway import KafkaGateway
 from ekphra_services.rpc.contract import (
     CAPTION_SERVICE,
     ERROR_TRAILER,
@@ -51,7 +51,7 @@ class GrpcServer:
         self,
         engine: Engine,
         defaults: Decoding,
-        front: Front | None,
+        gateway: KafkaGateway | None,
         address: str,
         security: Security,
         connection_age: int,
@@ -59,7 +59,7 @@ class GrpcServer:
         options = [MESSAGE_LIMIT, ("grpc.so_reuseport", 0), ("grpc.max_connection_age_ms", 1000 * connection_age)]
         interceptors = [TokenCheck(security)] if security.token else []
         self._server = grpc.aio.server(interceptors=interceptors, options=options, maximum_concurrent_rpcs=MAX_CALLS)
-        captions = CaptionService(engine, defaults, front)
+        captions = CaptionService(engine, defaults, gateway)
         services: list[Mapping[MethodDescriptor, Any]] = [
             {method: getattr(captions, method.name) for method in CAPTION_SERVICE.methods},
             *({STAGE_METHODS[name]: StageService(engine, defaults, name)} for name in engine.stages),

@@ -1,19 +1,24 @@
 """Sending records, each acknowledged by all in-sync replicas."""
 
 import asyncio
-from concurrent.futures import Future, ThreadPoolExecutor
+import threading
+from collections import defaultdict
+from concurrent.futures import Future
+from functools import partial
 
 from kafka import KafkaProducer
-from kafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
+from kafka.errors import InvalidRecordError, MessageSizeTooLargeError, RecordListTooLargeError
 
 from ekphra.images.decode import MAX_BYTES
 from ekphra_services.kafka.records import Record
 from ekphra_services.kafka.settings import Cluster
+from ekphra_services.threads import SerialThread
 
 TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
+REFUSED = (*TOO_LARGE, InvalidRecordError)  # the topic will never take this record
 
 
-class Publisher:
+class Producer:
     """Its buffer has no bound of its own: callers bound what they have in flight."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -26,21 +31,26 @@ class Publisher:
             "max_block_ms": 5000,
             "request_timeout_ms": 15_000,
             "delivery_timeout_ms": 30_000,
+            "metadata_max_age_ms": 30_000,
         }
         self._producer: KafkaProducer | None = None
-        self._thread = ThreadPoolExecutor(1, "publish")  # connecting, and looking a topic up, both block
+        self._connecting = threading.Lock()
+        # Looking a topic up blocks, and one that is missing mustn't hold up the others.
+        self._threads: dict[str, SerialThread] = defaultdict(partial(SerialThread, "produce"))
 
     async def send(self, topic: str, record: Record) -> None:
         """Return once the record is stored, or raise a `KafkaError`."""
-        await asyncio.wrap_future(await asyncio.wrap_future(self._thread.submit(self._start, topic, record)))
+        await asyncio.wrap_future(await self._threads[topic].call(self._start, topic, record))
 
     def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        for thread in self._threads.values():
+            thread.close()
         if self._producer:
-            self._producer.close(timeout=2)
+            self._producer.close(timeout=1)
 
     def _start(self, topic: str, record: Record) -> Future[None]:
-        self._producer = self._producer or KafkaProducer(**self._options)
+        with self._connecting:
+            self._producer = self._producer or KafkaProducer(**self._options)
         stored: Future[None] = Future()
         stored.set_running_or_notify_cancel()
         sending = self._producer.send(topic, record.value, record.key, list(record.headers))

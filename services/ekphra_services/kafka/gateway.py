@@ -2,11 +2,8 @@
 
 import asyncio
 import contextlib
-import logging
-from collections.abc import AsyncIterator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator
 from dataclasses import replace
-from typing import Any
 
 from kafka.errors import KafkaError
 
@@ -16,20 +13,19 @@ from ekphra.schema.items import Request
 from ekphra.schema.results import Result
 from ekphra_services.inputs.sources import Sources
 from ekphra_services.kafka import admin, records
-from ekphra_services.kafka.publisher import TOO_LARGE, Publisher
+from ekphra_services.kafka.producer import TOO_LARGE, Producer
 from ekphra_services.kafka.reader import Reader, read_cursor
 from ekphra_services.kafka.settings import MAX_RECORD_BYTES, Route
 from ekphra_services.telemetry import trace_headers
+from ekphra_services.threads import SerialThread, in_thread
 from ekphra_services.wire import Reference
 
 MAX_WATCHERS = 32
 
-log = logging.getLogger(__name__)
 
-
-class Front:
-    def __init__(self, route: Route, publisher: Publisher, spill: str | None, side: int) -> None:
-        self._route, self._publisher, self._spill, self._side = route, publisher, spill, side
+class KafkaGateway:
+    def __init__(self, route: Route, producer: Producer, spill: str | None, side: int) -> None:
+        self._route, self._producer, self._spill, self._side = route, producer, spill, side
         self._sources, self._watchers, self._stopping = Sources(), 0, False
         self._preparing, self._prepared = asyncio.Lock(), False
 
@@ -46,6 +42,7 @@ class Front:
         except TOO_LARGE as error:
             raise ImageError(ErrorCode.TOO_LARGE, "the topic's limit is too low for even a reduced image") from error
         except KafkaError as error:
+            self._prepared = False  # the topic may have been deleted
             raise ImageError(ErrorCode.UNAVAILABLE, f"Kafka didn't take the request: {error!r}") from error
 
     async def watch(self, cursor: str) -> AsyncIterator[tuple[Result, str]]:
@@ -57,20 +54,18 @@ class Front:
         if self._watchers >= MAX_WATCHERS:
             raise ImageError(ErrorCode.OVERLOADED, f"{MAX_WATCHERS} callers are watching already")
         self._watchers += 1
-        thread = ThreadPoolExecutor(1, "watch")
-        opening = thread.submit(self._open_results, places)
+        thread, readers = SerialThread("watch"), contextlib.ExitStack()
         try:
-            reader = await asyncio.wrap_future(opening)
+            reader = await thread.call(lambda: readers.enter_context(contextlib.closing(self._open_results(places))))
             while not self._stopping:
-                for result, record in read_results(await asyncio.wrap_future(thread.submit(reader.poll))):
+                for result, record in records.read_results(await thread.call(reader.poll)):
                     yield result, reader.cursor_after(record)
             raise ImageError(ErrorCode.UNAVAILABLE, "the server is stopping: resume from the last cursor")
         except KafkaError as error:
             raise ImageError(ErrorCode.UNAVAILABLE, f"the results can't be read: {error!r}") from error
         finally:
             self._watchers -= 1
-            thread.submit(lambda: opening.result().close())
-            thread.shutdown(wait=False)
+            thread.close(readers.close)
 
     def stop_watching(self) -> None:
         self._stopping = True
@@ -78,7 +73,7 @@ class Front:
     async def prepare(self) -> None:
         async with self._preparing:
             if not self._prepared:
-                await asyncio.to_thread(self._ensure_topics)
+                await in_thread(self._ensure_topics)
                 self._prepared = True
 
     def _ensure_topics(self) -> None:
@@ -90,7 +85,7 @@ class Front:
         return Reader(self._route.cluster, self._route.results, places)
 
     async def _send(self, item: Request | Reference) -> None:
-        await self._publisher.send(self._route.requests, records.request_record(item).with_headers(trace_headers()))
+        await self._producer.send(self._route.requests, records.request_record(item).with_headers(trace_headers()))
 
     def _shrink(self, item: Request | Reference) -> Request | Reference:
         if isinstance(item, Reference):
@@ -99,11 +94,3 @@ class Front:
         if self._spill:
             return Reference(self._sources.store(self._spill, item.image), **item.ticket())
         return replace(item, image=square_png(item.image, self._side))
-
-
-def read_results(consumed: Iterable[Any]) -> Iterator[tuple[Result, Any]]:
-    for record in consumed:
-        try:
-            yield records.read_result(records.Record.of(record)), record
-        except ValueError:
-            log.warning("%s isn't a result", records.place(record))
