@@ -3,16 +3,19 @@
 import csv
 import io
 import json
+import pickle
 from pathlib import Path
 
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
+from ekphra.datasets.listing import Inputs
 from ekphra_training.data.readers import read_examples, with_model_captions
-from ekphra_training.data.readers.tables import read_table
 from ekphra_training.recipes import FINE_TUNE
 from ekphra_training.trainers.job import Job
+from tests.support.data_sets import write_tar, write_zip
 
 WANTED = {"cat.jpg": ("A cat, asleep.", 'The café\'s "boss"'), "dogs/rex.png": ("Rex; a dog.",)}
 PAIRS = [(name, text) for name, texts in WANTED.items() for text in texts]
@@ -109,26 +112,76 @@ def test_a_name_never_finds_another_folders_image(images):
     ("text", "cause"),
     [
         ("cat.jpg,A cat.,indoors\n", "header row"),
-        ("image,caption,tag\ncat.jpg,A cat, asleep.,pets\n", "line 2 has more cells"),
-        ('image,caption\ncat.jpg,"A cat.\ndogs/rex.png,A dog.\n', "stray quote"),
-        ('{"image": "cat.jpg", "caption": "A cat."}\n{"image": ', "line 2"),
-        ('[{"picture_url": "cat.jpg"}]', "need the keys image and caption"),
+        ("image,Notiz,Titel\ncat.jpg,a,b", "image, Notiz, Titel with --caption-column"),
+        ('[{"a": 1, "caption": "A cat."}]', "no column names images"),
         ('{"images": [], "annotations": [{"image_id": 1, "caption": "A cat."}]}', "found no captions"),
         ("image,caption\n", "found no captions"),
     ],
 )
-def test_an_ambiguous_or_broken_file_is_refused_with_the_cause(images, text, cause):
+def test_an_ambiguous_or_empty_file_is_refused_with_the_cause(images, text, cause):
     with pytest.raises(ValueError, match=cause):
         read(images, text)
 
 
-@given(
-    st.lists(st.text('ab ,;|\t"\n#é', min_size=1).map(lambda text: f"x{text}y"), min_size=1, max_size=6),
-    st.sampled_from(",;\t|"),
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("image,caption,tag\nx.jpg,A cat, asleep.,pets\ncat.jpg,A cat.", "line 2 (it has more cells"),
+        ('image,caption\nx.jpg,"A dog.\ncat.jpg,A cat.\n', "stray quote"),
+        ('{"image": "cat.jpg", "caption": "A cat."}\n{"image": ', "line 2 (it isn't JSON"),
+    ],
 )
-def test_whatever_a_spreadsheet_saves_comes_back(captions, separator):
-    text = table([("image", "caption"), *((f"{n}.jpg", caption) for n, caption in enumerate(captions))], separator)
-    assert [one.captions for one in read_table(text)] == [(caption,) for caption in captions]
+def test_a_damaged_row_is_left_out_with_the_cause(images, text, cause, caplog):
+    assert read(images, text) == {"cat.jpg": ("A cat.",)}
+    assert cause in caplog.text
+
+
+@pytest.mark.parametrize(
+    "caption",
+    [
+        "NorthPeak™:  only $1,999,\u2028at H&M - don't miss it!",
+        "एक बिल्ली सो रही है।",
+        "猫が\u3000寝ている。",
+        "ﬁ ½ e\u0301",
+    ],
+)
+def test_a_caption_arrives_as_it_was_written(images, caption):
+    (images / "cat.txt").write_text(caption + "\r\n", "utf-8")
+    texts = [None, f"image,caption\ncat.jpg,{caption}", json.dumps({"cat.jpg": caption}), f"cat.jpg#0\t{caption}"]
+    assert [read(images, text) for text in texts] == [{"cat.jpg": (caption,)}] * 4
+
+
+@pytest.mark.parametrize("folder", ["dot-caption", "prompt-column"])
+def test_an_image_generators_training_folder(shared, folder):
+    examples = read_examples(shared / "ordinary-files" / folder, [])
+    assert [(one.path.name, one.captions) for one in examples] == [
+        (f"{n}.jpg", ("A yellow train at a platform.",)) for n in range(4)
+    ]
+
+
+def test_a_shops_export_finds_its_downloaded_images_or_keeps_their_urls(images):
+    book, url = openpyxl.Workbook(), "http://127.0.0.1:9/files/cat.jpg?v=1"
+    book.active.append(["Handle", "Description", "Image Src", "Image Alt Text", "Variant Image"])
+    book.active.append(["cat", "Buy it now.", url, "A cat.", url])
+    book.save(export := images / "shop.xlsx")
+    (local,), (remote,) = read_examples(images, [export]), read_examples(None, [export])
+    assert (local.path, local.captions, local.load) == (images / "cat.jpg", ("A cat.",), None)
+    assert remote.id == url and remote.load
+    (chosen,) = read_examples(images, [export], inputs=Inputs((), id_column="handle"), caption_column="description")
+    assert (chosen.id, chosen.captions) == ("cat", ("Buy it now.",))
+
+
+def test_images_may_be_members_or_cells(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_tar("0.tar", {"a.jpg": b"A", "a.json": b'{"caption": "Old."}', "a.txt": b"First."})
+    write_tar("1.tar", {"b.jpg": b"B", "b.json": b'{"caption": "Second."}'})
+    write_zip("photos.zip", {"all/a.jpg": b"A", "all/b.jpg": b"B"})
+    Path("own.csv").write_text("image,caption\nA.JPG,First.\nb,Second.")
+    pq.write_table(pa.table({"image": [b"A", b"B"], "text": [["First."], ["Second."]]}), "a.parquet")
+    for given in [("{0..1}.tar", []), (".", []), ("photos.zip", ["own.csv"]), ("a.parquet", []), (None, ["a.parquet"])]:
+        examples = pickle.loads(pickle.dumps(read_examples(*given)))
+        assert [(one.read(), *one.captions) for one in examples][:2] == [(b"A", "First."), (b"B", "Second.")]
+    assert [one.read() for one in read_examples("{0..1}.tar", [], inputs=Inputs((), exclude=["a.*"]))] == [b"B"]
 
 
 def test_a_karpathy_files_test_images_are_never_trained_on(images):

@@ -100,6 +100,7 @@ def test_a_list_has_a_name_a_line_from_its_own_folder_or_the_current_one(tmp_pat
     [
         ("a.csv", 'image,x\na.jpg,1\na.jpg,"2\na.jpg,3\n', "invalid_request"),
         ("a.csv", "image,x\na.jpg,1\na.jpg,2,5\na.jpg,3\n", "invalid_request"),
+        ("a.csv", 'image,x\na.jpg,1\na.jpg,"2\na.jpg,3"\n', "invalid_request"),
         ("a.csv", "image,x\na.jpg,1\n,2\na.jpg,3\n", "empty"),
         ("a.csv", "image,x\na.jpg,1\nabsent.jpg,2\na.jpg,3\n", "not_found"),
         ("a.jsonl", '{"image": "a.jpg"}\n{"image": \n{"image": "a.jpg", "x": NaN}', "invalid_request"),

@@ -7,10 +7,9 @@ from typing import Any
 import click
 
 from ekphra.system.extras import require_extra
+from ekphra_services.cli.examples import DATA_SET, example_options, take_reader
 from ekphra_services.cli.options import (
-    CAPTIONS,
     FILE,
-    FOLDER,
     by_folder_option,
     decoding_options,
     escalation_options,
@@ -20,23 +19,24 @@ from ekphra_services.cli.options import (
 
 
 @click.command("eval")
-@click.option("--captions", type=CAPTIONS, multiple=True, required=True, help="The references, as train reads them.")
+@click.option("--captions", type=DATA_SET, multiple=True, help="The references, as train reads them.")
 @click.option("--results", type=FILE, help="Score this COCO results file.")
-@click.option("--images", type=FOLDER, help="Score the model on the images in this folder.")
+@click.option("--images", type=DATA_SET, help="Score the model on this folder or data set.")
 @click.option("--boxes", type=FILE, help="A COCO instances file: adds AP50, CHAIR, and CIDEr without people.")
-@click.option("--training-captions", type=CAPTIONS, multiple=True, help="Adds the share of captions that these lack.")
+@click.option("--training-captions", type=DATA_SET, multiple=True, help="Adds the share of captions that these lack.")
 @click.option("--save", type=click.Path(dir_okay=False, path_type=Path), help="Keep the captions as a results file.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@example_options
 @by_folder_option
 @model_options
 @escalation_options
 @decoding_options
 def evaluate(
-    captions: tuple[Path, ...],
+    captions: tuple[str, ...],
     results: Path | None,
-    images: Path | None,
+    images: str | None,
     boxes: Path | None,
-    training_captions: tuple[Path, ...],
+    training_captions: tuple[str, ...],
     save: Path | None,
     as_json: bool,
     by_folder: bool,
@@ -53,7 +53,6 @@ def evaluate(
     require_extra("train", "ekphra eval")
 
     from ekphra.models.model import EmbeddingModel, open_model
-    from ekphra_training.data.readers import read_examples
     from ekphra_training.data.readers.coco import read_results, write_results
     from ekphra_training.metrics import scoring
     from ekphra_training.metrics.analyses import novelty
@@ -61,8 +60,11 @@ def evaluate(
 
     opened = open_model(model, detector)
     layouts = not isinstance(opened, EmbeddingModel) and opened.config.needs_layout
-    if bool(results) == bool(boxes if layouts else images):
+    if not (captions or images):
+        raise click.UsageError("give --images, --captions or both")
+    if bool(results) == bool(boxes if layouts else images) and (results or layouts):
         raise click.UsageError(f"give either --results or {'--boxes' if layouts else '--images'}")
+    read_examples = take_reader(options)
     examples = read_examples(images, captions, boxes)
     examples = [one for one in examples if one.split == "test"] or examples
     if isinstance(opened, EmbeddingModel):

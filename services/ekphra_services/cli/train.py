@@ -7,10 +7,9 @@ from typing import Any
 import click
 
 from ekphra.system.extras import require_extra
+from ekphra_services.cli.examples import DATA_SET, example_options, take_reader
 from ekphra_services.cli.options import (
-    CAPTIONS,
     FILE,
-    FOLDER,
     by_folder_option,
     detector_option,
     device_option,
@@ -19,38 +18,39 @@ from ekphra_services.cli.options import (
 
 
 @click.command()
-@click.option("--images", type=FOLDER, help="The training images.")
+@click.option("--images", type=DATA_SET, help="A folder, shards, a zip file, Parquet, or a table that names them.")
 @click.option(
-    "--captions", type=CAPTIONS, multiple=True, help="A file or folder of them.  [default: beside the images]"
+    "--captions", type=DATA_SET, multiple=True, help="A file or folder of them.  [default: beside the images]"
 )
 @click.option("--output", type=click.Path(file_okay=False, path_type=Path), required=True, help="The model's folder.")
 @click.option("--recipe", default="fine-tune", show_default=True, help="Or default, fast, classic, or a paper's.")
 @click.option("--model", "base", help="The model to fine-tune, or to make fast.  [default: default]")
 @click.option("--model-captions", type=FILE, help="More captions, by a model. Self-critical training skips them.")
 @click.option("--boxes", type=FILE, help="A COCO instances file, for recipes that learn layouts.")
-@click.option("--dev-images", type=FOLDER, help="[default: --images]")
+@click.option("--dev-images", type=DATA_SET, help="[default: --images]")
 @click.option(
-    "--dev-captions", type=CAPTIONS, multiple=True, help="To choose checkpoints on.  [default: hold some out]"
+    "--dev-captions", type=DATA_SET, multiple=True, help="To choose checkpoints on.  [default: hold some out]"
 )
 @click.option("--dev-boxes", type=FILE, help="Their COCO instances file.")
 @click.option("--max-images", type=click.IntRange(1), help="Use only this many: the best captioned, then a mix.")
 @click.option("--epochs", type=click.FloatRange(0, min_open=True), help="Passes over the captions.")
 @click.option("--word-vectors", type=FILE, help="A GloVe file, from which an LSTM's embedding starts.")
+@example_options
 @by_folder_option
 @detector_option
 @device_option
 @click.option("--workers", type=click.IntRange(1), help="Train on Ray Train, with so many.  [default: in this process]")
 @ray_address_option
 def train(
-    images: Path | None,
-    captions: tuple[Path, ...],
+    images: str | None,
+    captions: tuple[str, ...],
     output: Path,
     recipe: str,
     base: str | None,
     model_captions: Path | None,
     boxes: Path | None,
-    dev_images: Path | None,
-    dev_captions: tuple[Path, ...],
+    dev_images: str | None,
+    dev_captions: tuple[str, ...],
     dev_boxes: Path | None,
     epochs: float | None,
     workers: int | None,
@@ -66,7 +66,7 @@ def train(
     from ekphra.models.model import Model, open_model
     from ekphra.runtimes.templates import write_templates
     from ekphra_services.ray.session import ray_session
-    from ekphra_training.data.readers import read_examples, with_model_captions
+    from ekphra_training.data.readers import with_model_captions
     from ekphra_training.recipes import RECIPES, Recipe, StudentRecipe
     from ekphra_training.trainers.job import Job
 
@@ -76,18 +76,18 @@ def train(
         raise click.UsageError(f"the recipe {recipe} starts from nothing, so it takes no --model")
     if options["word_vectors"] and not isinstance(getattr(chosen.model, "decoder", None), LstmConfig):
         raise click.UsageError("only the LSTM recipes take --word-vectors")
-    if not (images or (captions and boxes)):
-        raise click.UsageError("give --images, or for a model of layouts, --captions and --boxes")
+    if not (images or captions):
+        raise click.UsageError("give --images, --captions or both")
     if epochs and isinstance(chosen, StudentRecipe):
         chosen = replace(chosen, features=replace(chosen.features, epochs=epochs))
     elif epochs and not isinstance(chosen, StudentRecipe):
         chosen = replace(chosen, captions=replace(chosen.captions, epochs=epochs))
         chosen = replace(chosen, least_steps=0) if isinstance(chosen, Recipe) else chosen
     start = "" if chosen.model else Model.load(base or "default").source
-    images, dev_images = (folder and folder.absolute() for folder in (images, dev_images))  # for workers elsewhere
     options["word_vectors"] = options["word_vectors"] and options["word_vectors"].absolute()
     if options["detector"] and Path(options["detector"]).is_file():
         options["detector"] = str(Path(options["detector"]).absolute())
+    read_examples = take_reader(options)
     examples = read_examples(images, captions, boxes)
     if model_captions:
         examples = with_model_captions(examples, read_examples(images, [model_captions]))

@@ -57,7 +57,9 @@ def _lines(text: Iterable[str], separator: str) -> Iterator[Line]:
     while True:
         try:
             for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True):
-                yield Line(taken[0][0], cells, "", partial(_rest_from, [line for _, line in taken], separator))
+                if len(record := [line for _, line in taken]) > 1 and _are_rows(record, separator):
+                    raise csv.Error("it takes in the next rows")
+                yield Line(taken[0][0], cells, "", partial(_rest_from, record, separator))
                 taken.clear()
             return
         except csv.Error as error:
@@ -68,6 +70,13 @@ def _lines(text: Iterable[str], separator: str) -> Iterator[Line]:
                 yield Line(number, line.rstrip("\r\n").split(separator), "", partial(_rest_from, [line], separator))
             else:
                 yield Line(number, [], f"it can't be read, perhaps for a stray quote: {error}")
+
+
+def _are_rows(record: list[str], separator: str) -> bool:
+    """Whether its first and last lines name an image in the same column."""
+    first, last = record[0].split(separator), record[-1].split(separator)
+    pairs = zip(first, last, strict=False)
+    return min(len(first), len(last)) > 1 and any(all(map(columns.names_an_image, pair)) for pair in pairs)
 
 
 def _rest_from(record: list[str], separator: str, column: int) -> str:

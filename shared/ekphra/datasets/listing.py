@@ -19,7 +19,7 @@ from ekphra.datasets.entry import Entry, Place, file_stamp, is_remote
 from ekphra.datasets.files import WHOLE_FILE, File, Remote, as_image_error, required
 from ekphra.datasets.formats import kind_of, open_table
 from ekphra.datasets.rows import table_entries, uri_entry
-from ekphra.datasets.samples import Member, Note, samples, with_notes
+from ekphra.datasets.samples import Note, samples, with_notes
 from ekphra.datasets.table import ColumnError
 from ekphra.images.decode import read_file
 from ekphra.images.paths import has_image_suffix, is_hidden_path, path_id, walk
@@ -59,25 +59,31 @@ class Inputs:
 
     def entries(self, on_skip: OnSkip = lambda name: None) -> Iterator[Entry]:
         """Lazily, each place once, and without reading an image. `on_skip` hears of the files that hold none."""
+        return (entry for _, entry in self.named_entries(on_skip))
+
+    def named_entries(self, on_skip: OnSkip = lambda name: None) -> Iterator[tuple[str, Entry]]:
+        """Each with its name within its folder, archive or table."""
         turns = count()
         with closing(_Seen()) as seen:
             for name, found in self._found(on_skip):
                 if isinstance(found, Entry):
-                    if (len(self._expanded) == 1 or not seen.count(found.place)) and self.shard.has(name):
-                        yield self._identified(found)
+                    if (len(self.expanded) == 1 or not seen.count(found.place)) and self.shard.has(name):
+                        yield name, self._identified(found)
                 elif not seen.count(Place(found.origin, "", "listed")):
                     by_file = self._shards_by_file and kind_of(found.name) in ("tar", "zip", "parquet")
                     if not by_file or next(turns) % self.shard.among == self.shard.number:
                         yield from self._contents(name, found, WHOLE if by_file else self.shard, seen, on_skip)
 
-    def _contents(self, name: str, file: File, shard: Shard, seen: "_Seen", on_skip: OnSkip) -> Iterator[Entry]:
+    def _contents(
+        self, name: str, file: File, shard: Shard, seen: "_Seen", on_skip: OnSkip
+    ) -> Iterator[tuple[str, Entry]]:
         for inner, entry in self._open(file, on_skip):
-            if self._excludes(inner, f"{name}/{inner}"):
+            if self.excludes(inner, f"{name}/{inner}"):
                 continue
             if not (entry.keys and entry.place.part) and (repeat := seen.count(entry.place)):
                 entry = replace(entry, place=entry.place._replace(row=f"{entry.place.row}#{repeat + 1}"))
             if shard.has(f"{name}/{entry.place.part or inner}/{entry.place.row}"):
-                yield entry
+                yield inner or entry.id, entry
 
     def _open(self, file: File, on_skip: OnSkip) -> Iterator[tuple[str, Entry]]:
         begun = False
@@ -106,12 +112,12 @@ class Inputs:
         return replace(entry, id=entry.metadata[self.id_column], keys=(self.id_column,))
 
     def _found(self, on_skip: OnSkip) -> Iterator[Found]:
-        for path in self._expanded:
+        for path in self.expanded:
             if os.path.isdir(path):
                 yield from self._in_folder(path, on_skip)
             elif path.startswith("s3://") and not (has_image_suffix(path) or kind_of(path)):
                 yield from self._under_prefix(path, on_skip)
-            elif not self._excludes(path):
+            elif not self.excludes(path):
                 yield path if is_remote(path) else os.path.basename(path), self._one(path)
 
     def _one(self, path: str) -> Entry | File:
@@ -130,9 +136,9 @@ class Inputs:
     def _in_folder(self, top: str, on_skip: OnSkip) -> Iterator[Found]:
         """Shards count only in a folder with no loose images, so that a backup among photos is left alone."""
         start = len(os.path.join(top, ""))
-        for path, folder in walk(top, lambda path: self._excludes(f"{path[start:]}/", f"{path}/"), on_skip):
+        for path, folder in walk(top, lambda path: self.excludes(f"{path[start:]}/", f"{path}/"), on_skip):
             name, base = path[start:], os.path.basename(path)
-            if self._excludes(name, path):
+            if self.excludes(name, path):
                 continue
             if not folder:
                 yield name, Entry.of_file(path)
@@ -156,7 +162,7 @@ class Inputs:
         def members() -> Iterator[tuple[str, Entry | Note | File]]:
             for file in remote.walk(prefix):
                 name = file.name[len(prefix) :]
-                if name.endswith("/") or is_hidden_path(name) or self._excludes(name, file.name):
+                if name.endswith("/") or is_hidden_path(name) or self.excludes(name, file.name):
                     continue
                 if has_image_suffix(name):
                     yield name, uri_entry(file.name, remote, file.stamp)
@@ -167,13 +173,14 @@ class Inputs:
                 else:
                     on_skip(file.name)
 
-        def gather(batch: list[list[Member]]) -> list[list[Found]]:
+        def gather(batch: list[list[tuple[str, Entry | Note | File]]]) -> list[list[Found]]:
             (sample,) = batch
             if not any(name.endswith(".json") for name, _ in sample):
                 sample = [member for member in sample if not isinstance(member[1], Note)]
-            return [[*with_notes(sample), *((name, one) for name, one in sample if isinstance(one, File))]]
+            shards: list[Found] = [(name, one) for name, one in sample if isinstance(one, File)]
+            return [[*shards, *with_notes(sample)]]
 
-        for found in map_batches(gather, samples(members()), 1, NOTE_THREADS):  # type: ignore[arg-type]
+        for found in map_batches(gather, samples(members()), 1, NOTE_THREADS):
             yield from found
 
     def _is_shard(self, file: File) -> bool:
@@ -188,7 +195,7 @@ class Inputs:
             return True
 
     @cached_property
-    def _expanded(self) -> list[str]:
+    def expanded(self) -> list[str]:
         return list(dict.fromkeys(path for pattern in self.paths for path in _expand(pattern)))
 
     @cached_property
@@ -203,7 +210,7 @@ class Inputs:
         lines = (one.removeprefix("./") for one in self.exclude)
         return pathspec.GitIgnoreSpec.from_lines("\\" + line if line.startswith("#") else line for line in lines)
 
-    def _excludes(self, *names: str) -> bool:
+    def excludes(self, *names: str) -> bool:
         return bool(self.exclude) and any(map(self._patterns.match_file, names))
 
 

@@ -25,7 +25,7 @@ def table_entries(
     image, key = table.image_column(image_column), id_column and table.column(id_column)
     keys = tuple(filter(None, [image, key]))
     for row in table:
-        name, own_id = _text(_cell(row, image, not image_column)), _text(_cell(row, key)) if key else ""
+        name, own_id = text_of(cell_of(row, image, not image_column)), text_of(cell_of(row, key)) if key else ""
         if row.damage or not (name or row.load):
             where = f"{table.unit} {row.number}"
             code = ErrorCode.INVALID_REQUEST if row.damage else ErrorCode.EMPTY
@@ -37,7 +37,7 @@ def table_entries(
             part = str(row.number)
             entry = Entry(file.id_of(f"{part}/{name}" if name else part), Place(file.origin, part), file.stamp, load)
         else:
-            entry = _named(name, file, remote)
+            entry = named_entry(name, file, remote)
             entry = replace(entry, id=path_id(name), place=entry.place._replace(row=own_id))
         if table.embedded:
             row.cells.pop(image, None)
@@ -48,7 +48,7 @@ def uri_entry(uri: str, remote: Remote | None, stamp: str = "") -> Entry:
     return Entry(path_id(uri), Place(uri), stamp, partial(_fetch, remote, uri))
 
 
-def locate(name: str, table: File) -> str:
+def _locate(name: str, table: File) -> str:
     """The URI or path that a cell means. A relative path starts from the table, or else from the current folder."""
     if is_remote(name):
         return name
@@ -65,7 +65,7 @@ def locate(name: str, table: File) -> str:
     return table.beside(name)
 
 
-def _cell(row: Row, column: str, or_usual: bool = False) -> Any:
+def cell_of(row: Row, column: str, or_usual: bool = False) -> Any:
     """JSON records needn't all spell a key alike."""
     if column in row.cells:
         return row.cells[column]
@@ -73,14 +73,14 @@ def _cell(row: Row, column: str, or_usual: bool = False) -> Any:
     return next((row.cells[name] for name in others if name), None)
 
 
-def _text(cell: Any) -> str:
+def text_of(cell: Any) -> str:
     if isinstance(cell, dict) and "path" in cell:  # Hugging Face's, written as JSON
         cell = cell["path"]
     return "" if cell is None else as_text(cell).strip()
 
 
-def _named(name: str, table: File, remote: Remote | None) -> Entry:
-    found = locate(name, table)
+def named_entry(name: str, table: File, remote: Remote | None) -> Entry:
+    found = _locate(name, table)
     return uri_entry(found, remote) if is_remote(found) else Entry.of_file(found)
 
 
@@ -95,4 +95,4 @@ def _held_or_named(load: Callable[[], bytes], name: str, table: File, remote: Re
     except ImageError as error:
         if error.code != ErrorCode.EMPTY:
             raise
-    return _named(name, table, remote).load()
+    return named_entry(name, table, remote).load()

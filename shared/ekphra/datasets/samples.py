@@ -1,10 +1,10 @@
 """WebDataset's convention: files that follow each other and share a name are one image and what is known of it."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -13,6 +13,8 @@ from ekphra.datasets.text import decode_text
 from ekphra.images.paths import has_image_suffix
 from ekphra.schema.errors import ImageError
 from ekphra.system.parallel import batches
+
+Content = TypeVar("Content")
 
 TEXT_SUFFIXES = (".json", ".txt", ".text", ".caption", ".cls")
 MAX_TEXT_BYTES = 2**20
@@ -37,12 +39,12 @@ def sample_key(name: str) -> str:
     return folder + slash + base.partition(".")[0]
 
 
-def samples(members: Iterable[Member]) -> Iterator[list[Member]]:
+def samples(members: Iterable[tuple[str, Content]]) -> Iterator[list[tuple[str, Content]]]:
     for _, group in groupby(members, lambda member: sample_key(member[0])):
         yield from batches(group, MOST_MEMBERS)
 
 
-def with_notes(sample: list[Member]) -> Iterator[tuple[str, Entry]]:
+def with_notes(sample: Sequence[tuple[str, object]]) -> Iterator[tuple[str, Entry]]:
     """The fields of an image's .json are its columns, and so is each other text, under its suffix."""
     images = [(name, one) for name, one in sample if isinstance(one, Entry)]
     stems = {stem for name, _ in images for stem in (name, posixpath.splitext(name)[0])}

@@ -4,23 +4,25 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from ekphra.images.decode import Pixels, read_file, read_pixels
+from ekphra.images.decode import Pixels, read_pixels
 from ekphra.models.config import NO_ENCODER, EncoderConfig
 from ekphra.models.model import Model
 from ekphra.runtimes import Graph, Runtime, default_threads
 from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra.schema.features import NO_FEATURES, Features
+from ekphra.schema.items import Source
 from ekphra.stages.encoder import encode_each, translate
 from ekphra.system.parallel import batches, map_batches
 from ekphra_training.data.cache import SHARD_SIZE, FeatureCache, content_key
 from ekphra_training.data.example import Example, left_out
 from ekphra_training.engine import workers
 from ekphra_training.engine.progress import track
+
+READERS = 8  # threads, as an image may be behind a URL
 
 Entries = list[tuple[bytes, Features]]
 
@@ -75,29 +77,30 @@ def extract(
     """
     if encoder == NO_ENCODER:
         return Corpus(examples[:limit], [b"0"] * len(examples[:limit]), None)
-    if limit and (
-        beyond := list(islice((n for n, one in enumerate(examples) if one.path.is_file()), limit - 1, limit))
-    ):
+    if limit and (beyond := list(islice((n for n, one in enumerate(examples) if one.has_image), limit - 1, limit))):
         examples = examples[: beyond[0] + 1]
 
+    def key_of(example: Example) -> bytes | ErrorCode:
+        try:
+            return content_key(example.read() + bytes(view))
+        except ImageError as error:
+            return error.code
+
     def identify(share: Sequence[Example]) -> Iterator[bytes | ErrorCode]:
-        for example in track(share, "Checking the cache", len(share)):
-            try:
-                yield content_key(read_file(example.path) + bytes(view))
-            except ImageError as error:
-                yield error.code
+        found = map_batches(lambda batch: list(map(key_of, batch)), share, 1, READERS)
+        yield from track(found, "Checking the cache", len(share))
 
     keys, cache = workers.spread(identify, examples), FeatureCache(encoder, runtime.precision)
-    paths = {key: one.path for key, one in zip(keys, examples, strict=True) if isinstance(key, bytes)}
+    by_key = {key: one for key, one in zip(keys, examples, strict=True) if isinstance(key, bytes)}
     problems: dict[bytes, ErrorCode] = {}
 
     def run(graph: Graph, batch: list[bytes]) -> Entries:
-        encoded = encode_each(graph, batch, lambda key: read_view(paths[key], encoder.side, view), runtime)
+        encoded = encode_each(graph, batch, lambda key: read_view(by_key[key].read(), encoder.side, view), runtime)
         outcomes = list(zip(batch, encoded, strict=True))
         problems.update((key, one.code) for key, one in outcomes if isinstance(one, ImageError))
         return [(key, one) for key, one in outcomes if isinstance(one, Features)]
 
-    _fill(cache, list(paths), lambda: runtime.encoder(encoder), run, runtime)
+    _fill(cache, list(by_key), lambda: runtime.encoder(encoder), run, runtime)
     codes = [key if isinstance(key, ErrorCode) else problems.get(key) for key in keys]
     for code in dict.fromkeys(filter(None, codes)):
         left_out(f"images ({code})", [one.path for one, own in zip(examples, codes, strict=True) if own == code])
@@ -137,10 +140,10 @@ def _fill(
         cache.refresh()
 
 
-def read_view(path: Path, side: int, view: int) -> Pixels:
+def read_view(image: Source, side: int, view: int) -> Pixels:
     """Views 0 to 9: the whole image and its four corners, and then their mirror images."""
     mirrored, corner = divmod(view, 5)
-    pixels = read_pixels(path, side + side // 7 if corner else side)
+    pixels = read_pixels(image, side + side // 7 if corner else side)
     if corner:
         down, across = (side // 7 * far for far in divmod(corner - 1, 2))
         pixels = pixels[down : down + side, across : across + side]

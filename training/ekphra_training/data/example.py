@@ -1,12 +1,12 @@
 """One image of a data set, and how a user is told of what isn't used."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from bs4.dammit import UnicodeDammit
-
+from ekphra.datasets.entry import Entry
+from ekphra.images.limits import read_file
 from ekphra.schema.results import Object
 from ekphra.system.files import cache_folder, digest
 
@@ -25,6 +25,20 @@ class Example:
     objects: tuple[Object, ...] | None = None  # None where nobody drew its boxes
     split: str = ""  # as a Karpathy file gives it
     modelled: int = 0  # how many of the captions, the last ones, a model wrote
+    # For an image that is no file, but a member, a cell or a URL. Its `path` then only names it.
+    load: Callable[[], bytes] | None = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def of(cls, entry: Entry, captions: tuple[str, ...]) -> "Example":
+        path = Path(entry.place.origin, entry.place.part.lstrip("/"))
+        return cls(entry.id, path, captions, load=None if entry.place.is_file else entry.load)
+
+    def read(self) -> bytes:
+        return self.load() if self.load else read_file(self.path)
+
+    @property
+    def has_image(self) -> bool:
+        return bool(self.load) or self.path.is_file()
 
     @property
     def references(self) -> tuple[str, ...]:
@@ -33,10 +47,6 @@ class Example:
     @property
     def shows_people(self) -> bool:
         return any(found.label == "person" for found in self.objects or ())
-
-
-def read_text(path: Path) -> str:
-    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 
 def left_out(what: str, names: Sequence[object]) -> None:

@@ -19,7 +19,7 @@ AGREEING = 2  # a word that only one caption uses would give that caption away
 
 
 def find_imageless(examples: Sequence[Example]) -> list[Example]:
-    return [one for one in examples if one.objects and len(one.captions) >= AGREEING and not one.path.exists()]
+    return [one for one in examples if one.objects and len(one.captions) >= AGREEING and not one.has_image]
 
 
 def stand_in(example: Example, features: Features, model: Model) -> Scene:

@@ -35,7 +35,7 @@ def corpus_scene(corpus: Corpus, index: int, model: Model, decoding: Decoding) -
     objects = largest_first(example.objects or ()) if config.needs_layout else ()
     known = tuple(found for found in objects if found.label in model.vocabulary.label_ids)
     jpeg = (
-        picture(read_pixels(example.path, config.side), config) if isinstance(config.detector, BackEndConfig) else b""
+        picture(read_pixels(example.read(), config.side), config) if isinstance(config.detector, BackEndConfig) else b""
     )
     return Scene(model.id, corpus.features(index), known, picture=jpeg, decoding=decoding)
 

@@ -20,6 +20,8 @@ from ekphra.models.model import EmbeddingModel, Model
 from ekphra.networks.embedding import JointEmbedding
 from ekphra.networks.weights import load_weights
 from ekphra.runtimes import select_runtime
+from ekphra.schema.errors import ImageError
+from ekphra.schema.items import Request
 from ekphra.schema.options import Decoding
 from ekphra.schema.results import Result
 from ekphra.stages import DecoderStage
@@ -46,12 +48,19 @@ def caption_examples(
         runtime, corpus = select_runtime(device), Corpus(examples, (), None)
         return predict_corpus([DecoderStage], corpus, model, runtime, lambda _, result: result, decoding)
     captioner, results = Captioner(model, device=device, **options), []
-    captioned = captioner.caption_many((example.path for example in examples), **vars(decoding))
+    captioned = captioner.caption_many(map(_request, examples), **vars(decoding))
     for result in tqdm(captioned, total=len(examples), unit="image", leave=False, disable=None):
         if result.error:
             raise ValueError(f"{result.id}: {result.error.message}")
         results.append(result)
     return results
+
+
+def _request(example: Example) -> Request:
+    try:
+        return Request(example.load() if example.load else example.path, id=str(example.path))
+    except ImageError as error:
+        return Request(error, id=str(example.path))
 
 
 def score_embedding(

@@ -46,10 +46,10 @@ class Job:
             return replace(self, examples=examples, dev=dev)
         classes = group_classes(examples, self.by_folder)
         # With no image at all, a model of layouts can still learn from boxes.
-        usable = [own for own in classes if examples[own[0]].path.is_file()]
+        usable = [own for own in classes if examples[own[0]].has_image]
         usable = usable or [own for own in classes if examples[own[0]].objects]
         if len(usable) < 4:
-            missing = next((f"; {one.path} is missing" for one in examples if not one.path.is_file()), "")
+            missing = next((f"; {one.path} is missing" for one in examples if not one.has_image), "")
             units = "classes" if self.by_folder else "images"
             raise ValueError(f"training needs 4 or more {units}, and has {len(usable)}{missing}")
         part = -2 if self.by_folder else -1  # by name, so that moving the data keeps the choice

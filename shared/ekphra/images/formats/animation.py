@@ -25,4 +25,4 @@ def telling_frame(image: Image.Image) -> Image.Image:
 
 
 def _contrast(frame: Image.Image) -> int:
-    return int(np.ptp(frame.convert("RGBA").convert("RGBa").getextrema(), axis=1).max())  # type: ignore[arg-type]
+    return int(np.ptp(frame.convert("RGBA").convert("RGBa").getextrema(), axis=1).max())

@@ -5,8 +5,9 @@ from typing import TypeVar
 
 import msgspec
 
+from ekphra.datasets.text import decode_text
 from ekphra.schema.results import Box, Object
-from ekphra_training.data.example import ImageId, read_text
+from ekphra_training.data.example import ImageId
 
 Content = TypeVar("Content")
 
@@ -72,6 +73,6 @@ def read_layouts(path: Path) -> dict[ImageId, tuple[Object, ...]]:
 
 def _decode(path: Path, shape: type[Content], kind: str) -> Content:
     try:
-        return msgspec.json.decode(read_text(path), type=shape)
+        return msgspec.json.decode(decode_text(path.read_bytes()), type=shape)
     except msgspec.DecodeError as error:
         raise ValueError(f"{path} is not a COCO {kind} file: {error}") from error

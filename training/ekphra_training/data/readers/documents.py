@@ -1,17 +1,16 @@
-"""Captions in JSON: COCO's and Karpathy's files, JSON Lines or a list of records, and a plain map from names."""
+"""Captions in JSON: COCO's and Karpathy's files, records, and a plain map from names."""
 
-import json
+import io
 from collections import defaultdict
-from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
+from ekphra.datasets.columns import IMAGE, IMAGE_ID, known
+from ekphra.datasets.records import as_records, json_values, read_records
 from ekphra_training.data.example import Example, ImageId, left_out
-from ekphra_training.data.readers.columns import choose_columns
-
-Texts = str | list[str | None] | None
+from ekphra_training.data.readers.tables import Columns, Named, read_table, texts_of
 
 
 class _Sentence(msgspec.Struct):
@@ -39,27 +38,20 @@ class _Collection(msgspec.Struct):
     annotations: list[_Annotation] = []
 
 
-def read_json(text: str) -> list[Example]:
-    values = list(_values(text))
-    whole = values[0] if len(values) == 1 else values
+def read_json(text: str, columns: Columns) -> Named:
+    try:
+        (whole,) = islice(json_values(text), 2)
+    except ValueError:  # it isn't one document
+        return read_table(read_records(io.StringIO(text, newline="")), columns)
     if isinstance(whole, dict) and "images" in whole:
         try:
-            return _read_collection(msgspec.convert(whole, _Collection))
+            examples = _read_collection(msgspec.convert(whole, _Collection))
         except msgspec.ValidationError as error:
             raise ValueError(f"not a COCO captions file, nor a Karpathy one: {error}") from error
-    if isinstance(whole, dict) and not choose_columns(list(whole)):
-        return [_example(name, [texts]) for name, texts in whole.items()]
-    records = msgspec.convert(whole if isinstance(whole, list) else values, list[dict[str, Any]])
-    if not (keys := list({key: None for record in records for key in record})) or not (columns := choose_columns(keys)):
-        raise ValueError(f"its records need the keys image and caption, and have {', '.join(keys[:10]) or 'none'}")
-    return [_read_record(record, keys[columns[0]], number) for number, record in enumerate(records, 1)]
-
-
-def _values(text: str) -> Iterator[Any]:
-    decoder, place = json.JSONDecoder(), 0
-    while (place := json.decoder.WHITESPACE.match(text, place).end()) < len(text):  # type: ignore[attr-defined]
-        value, place = decoder.raw_decode(text, place)
-        yield value
+        return [(str(one.path) if one.path.name else "", one) for one in examples]
+    if isinstance(whole, dict) and not ((columns.image or known(IMAGE + IMAGE_ID, whole)) and columns.captions(whole)):
+        return [(name, Example(name, Path(name), texts_of(name, [texts]))) for name, texts in whole.items()]
+    return read_table(as_records(whole if isinstance(whole, list) else [whole]), columns)
 
 
 def _read_collection(content: _Collection) -> list[Example]:
@@ -79,19 +71,3 @@ def _read_collection(content: _Collection) -> list[Example]:
         )
         for one in content.images
     ]
-
-
-def _read_record(record: dict[str, Any], usual_key: str, number: int) -> Example:
-    values = list(record.values())
-    if columns := choose_columns(list(record)):
-        return _example(values[columns[0]], [values[column] for column in columns[1]])
-    return _example(record.get(usual_key, f"record {number}"), [])
-
-
-def _example(name: object, cells: list[Any]) -> Example:
-    try:
-        found = [msgspec.convert(cell, Texts) for cell in cells]
-    except msgspec.ValidationError as error:
-        raise ValueError(f"the caption of {name} isn't text: {error}") from error
-    texts = tuple(text or "" for cell in found for text in (cell if isinstance(cell, list) else [cell]))
-    return Example(name if isinstance(name, int) else str(name), Path(str(name)), texts)

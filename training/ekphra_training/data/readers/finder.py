@@ -1,49 +1,75 @@
-"""Finds the file that a caption names, though people write its name loosely."""
+"""Finds the image that a caption names, though people write its name loosely."""
 
 import os
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
-from ekphra.images.paths import find_images
+from ekphra.datasets.entry import Entry, is_remote
+from ekphra.datasets.files import File
+from ekphra.datasets.listing import WHOLE, Inputs
+from ekphra.datasets.rows import named_entry
+from ekphra_training.data.example import Example
 
 
 def _parts(name: str) -> list[str]:
+    name = unquote(urlsplit(name).path) if is_remote(name) else name
     return [part for part in unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/") if part]
 
 
 class Finder:
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    """`images` is a folder, or any other data set. Without it, a name starts from the file that has it."""
 
-    def find(self, name: str) -> Path:
+    def __init__(self, images: str | None, inputs: Inputs) -> None:
+        self.inputs, self._images = replace(inputs, exclude=(), shard=WHOLE), images
+        self.folder = Path(images) if images and Path(images).is_dir() else None
+
+    def entries(self, source: str) -> Iterator[tuple[str, Entry]]:
+        return replace(self.inputs, paths=[source]).named_entries()
+
+    def has(self, name: str) -> bool:
+        return bool(self._in_folder(name) or self._near(name))
+
+    def place(self, example: Example, name: str, file: File) -> Example:
         """The name may differ in case, lack the suffix, or have more or fewer folders. An absent file keeps it."""
-        plain = Path(self._folder or "", name)
-        if not self._folder or os.path.isfile(plain) or not (wanted := _parts(name)):  # noqa: PTH113  (takes any name)
-            return plain
+        if path := self._in_folder(name):
+            return replace(example, path=path)
+        if len(near := self._near(name)) > 1:
+            raise ValueError(
+                f"{name} could be {near[0].path} or {near[1].path}: give its whole path under {self._images}"
+            )
+        if not (near or is_remote(name) or (name and not self._images)):
+            return replace(example, path=Path(self._images or "", name))
+        found = near[0] if near else Example.of(named_entry(name, file, self.inputs.remote), ())
+        return replace(example, path=found.path, load=found.load)
+
+    def _in_folder(self, name: str) -> Path | None:
+        return self.folder / name if self.folder and os.path.isfile(self.folder / name) else None  # noqa: PTH113
+
+    def _near(self, name: str) -> list[Example]:
+        if not (self._images and (wanted := _parts(name))):
+            return []
         near = [
-            (folders, path)
-            for folders, path in self._by_name.get(wanted[-1], ())
-            if all(own == other for own, other in zip(reversed(folders), reversed(wanted[:-1]), strict=False))
+            (folders, one)
+            for folders, one in self._by_name.get(wanted[-1], ())
+            if is_remote(name)  # whose folders say nothing of where it was saved
+            or all(own == other for own, other in zip(reversed(folders), reversed(wanted[:-1]), strict=False))
         ]
         # An image in the very folder that is named beats those in others.
-        best = [path for folders, path in near if folders[self._depth :] == wanted[:-1]] or [path for _, path in near]
-        if len(best) > 1:
-            raise ValueError(f"{name} could be {best[0]} or {best[1]}: give its whole path under {self._folder}")
-        return best[0] if best else plain
+        exact = [one for folders, one in near if folders[bool(self.folder) :] == wanted[:-1]]
+        return exact or [one for _, one in near]
 
     @cached_property
-    def _depth(self) -> int:
-        return len(_parts(self._folder.resolve().name)) if self._folder else 0
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[tuple[list[str], Path]]]:
+    def _by_name(self) -> dict[str, list[tuple[list[str], Example]]]:
         """Each image's folders, from the top one's own name down."""
-        assert self._folder
-        top, index = self._folder.resolve().name, defaultdict(list)
-        for found in find_images(self._folder):
-            *folders, name = _parts(f"{top}/{os.path.relpath(found, self._folder)}")
+        top, index = [(self.folder.resolve().name or "/").casefold()] if self.folder else [], defaultdict(list)
+        for found, entry in Inputs([self._images or ""], remote=self.inputs.remote).named_entries():
+            *folders, name = top + (_parts(found) or [""])
+            loose = self.folder and entry.place.is_file and Example(found, self.folder / found, ())
             for key in {name, name.rpartition(".")[0]}:
-                index[key].append((folders, Path(found)))
+                index[key].append((folders, loose or Example.of(entry, ())))
         return index

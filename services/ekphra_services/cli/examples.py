@@ -1,0 +1,45 @@
+"""Reading captioned images for `train` and `eval`."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ekphra_services.cli.input_options import input_options, take_inputs
+from ekphra_services.cli.options import together
+
+if TYPE_CHECKING:
+    from ekphra_training.data.example import Example
+
+
+class DataSet(click.ParamType[str]):
+    """A path, which must exist and is made absolute for workers elsewhere, or a URI, or a brace pattern."""
+
+    name = "path"
+
+    def convert(self, value: Any, option: click.Parameter | None, context: click.Context | None) -> str:
+        if "://" in str(value):
+            return str(value)
+        if not (Path(value).exists() or "{" in str(value)):
+            self.fail(f"{value} does not exist.", option, context)
+        return str(Path(value).absolute())
+
+
+DATA_SET = DataSet()
+
+example_options = together(
+    click.option("--caption-column", metavar="NAME", help="A table's column of captions.  [default: found]"),
+    input_options,
+)
+
+
+def take_reader(options: dict[str, Any]) -> "Callable[..., list[Example]]":
+    """Remove these options, and return `read_examples` with them applied."""
+    from ekphra.datasets.listing import Inputs
+    from ekphra_services.inputs.remote import Network
+    from ekphra_training.data.readers import read_examples
+
+    inputs = Inputs((), remote=Network(), **take_inputs(options))
+    return partial(read_examples, inputs=inputs, caption_column=options.pop("caption_column"))
