@@ -48,6 +48,7 @@ TEXTS = {
     "excel.txt": delimited([HEADER, *ROWS], "\t"),
     "hint.csv": "sep=;\n" + delimited([HEADER, *ROWS], ";"),
     "title.csv": delimited([["Photos, 2026"], [], ["", *HEADER, ""], [""] * 4, *(["", *row] for row in ROWS)], ";"),
+    "fenced.csv": f"```csv\n{delimited([HEADER, *ROWS])}```\n",
     "joined.csv": delimited([HEADER, ROWS[0], HEADER, ROWS[1]]),
     "a.jsonl": "\n\n".join(json.dumps(dict(zip(HEADER, row, strict=True)), ensure_ascii=False) for row in ROWS),
     "a.json": json.dumps([dict(zip(HEADER, row, strict=True)) for row in ROWS], indent=1),
@@ -76,6 +77,17 @@ def test_a_long_file_keeps_its_accents(encoding, filler):
 def test_whatever_a_spreadsheet_saves_comes_back(notes, separator):
     text = delimited([("image", "note"), *((f"{n}.jpg", note) for n, note in enumerate(notes))], separator)
     assert [row.cells["note"] for row in read_delimited(io.StringIO(text, newline=""))] == notes
+
+
+def test_one_column_may_have_separators_in_its_names_or_after_them():
+    for text in ("url\nhttp://a/w_1,h_2\n", 'url,\n"http://a/w_1,h_2",\n', "url;\nhttp://a/w_1,h_2;\n"):
+        assert ids(saved("a.csv", text)) == ["http://a/w_1,h_2"]
+
+
+@pytest.mark.parametrize("form", ["%s,\n", "[%s]", "// a note\n[\n%s\n]"])
+def test_json_may_be_as_loose_as_python_writes_it(form):
+    record = json.dumps({"image": "a.jpg", "price": float("nan"), "note": "\ud83d"})
+    assert read(saved("a.json", form % record)) == [("a.jpg", b"A", {"note": "?"})]
 
 
 def test_a_workbook_is_read_from_the_sheet_that_names_images():

@@ -12,16 +12,16 @@ from ekphra.datasets.grid import Line, as_table, filled, find_header
 from ekphra.datasets.table import TOP_ROWS, Row, Table
 
 SEPARATORS = "\t,;|"
-COMMENT = re.compile(r"#(\s|$)")
+COMMENT = re.compile(r"#(\s|$)|```")  # a table that was pasted from a chat has fences
 
 
 def read_delimited(text: Iterable[str], wanted: Sequence[str] = (), may_be_list: bool = False) -> Table:
     rest = iter(text)
-    head = list(islice(rest, 4 * TOP_ROWS))
-    if head and (hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE)):  # Excel's
+    head = list(islice(rest, 4 * TOP_ROWS)) or [""]
+    if hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE):  # Excel's
         return as_table(_lines(chain(["\n"], head[1:], rest), hint[1]), wanted, "line", "")
     tops = {one: list(islice(filled(_lines(head, one)), TOP_ROWS)) for one in SEPARATORS}
-    separator = max(SEPARATORS, key=lambda one: _merit(tops[one], wanted))
+    separator = max(SEPARATORS, key=lambda one: (_merit(tops[one], wanted), head[0].rstrip("\r\n").endswith(one)))
     if may_be_list and not wanted and find_header(tops[separator], ()) is None and not any("\t" in one for one in head):
         return _read_list(chain(head, rest))
     return as_table(_lines(chain(head, rest), separator), wanted, "line", "")

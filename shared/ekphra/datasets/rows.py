@@ -30,7 +30,7 @@ def table_entries(
             where = f"{table.unit} {row.number}"
             code = ErrorCode.INVALID_REQUEST if row.damage else ErrorCode.EMPTY
             entry = file.failure(
-                where, f"{where} is damaged: {row.damage}" if row.damage else "the row has no image", code
+                where, f"{where} is damaged: {row.damage}" if row.damage else f"{where} has no image", code
             )
         elif row.load:
             load = partial(_held_or_named, row.load, name, file, remote) if name else row.load
