@@ -26,6 +26,7 @@ from ekphra.models.tensors import read_header
 from ekphra.networks.encoder import SiglipText, load_encoder
 from ekphra.networks.heads import Heads
 from ekphra.runtimes import Graph, templates
+from ekphra.runtimes.rewrites import rewrite
 from ekphra.schema.errors import ModelError
 from ekphra.schema.features import Features
 from ekphra.schema.items import Scene
@@ -96,6 +97,7 @@ def export(
         else:
             value.replace_all_uses_with(first)
     program.optimize()
+    rewrite(program.model)
     with replacing(path) as unfinished:
         unfinished.write_bytes(_bare(program.model_proto).SerializeToString())
 

@@ -1,10 +1,12 @@
 """Filling a template gives what ONNX Runtime's own quantiser does."""
 
+import math
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
@@ -55,10 +57,13 @@ def test_a_product_equals_that_of_onnx_runtimes_quantiser(form, inputs, outputs,
     np.testing.assert_array_equal(filled(PRODUCTS[form], x, weight if form == "plain" else weight.T), expected)
 
 
-def test_with_a_scale_a_token_a_loud_one_leaves_the_others_precise():
+@pytest.mark.parametrize("scaling", ["token", "gelu"])
+def test_with_a_scale_a_token_a_loud_one_leaves_the_others_precise(scaling):
     x, weight = normal(0, 2, 64) * np.float32([[1], [2000]]), normal(1, 64, 64)
-    shared, own = (abs(filled(PRODUCTS["plain"], x, weight, per_token=one) - x @ weight)[0] for one in (None, "w"))
-    assert own.max() < 0.5 < shared.mean()
+    nodes = [helper.make_node("Gelu", ["x"], ["g"]), helper.make_node("MatMul", ["g", W], ["y"])]
+    exact = x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2 @ weight
+    shared, own = (abs(filled(nodes, x, weight, scaling=one) - exact) for one in ("input", scaling))
+    assert own[0].max() < 0.5 < shared[0].mean() and own[1].max() < 0.5 * 2000
 
 
 def test_an_embedding_that_also_gives_the_logits_is_quantised_only_if_asked():

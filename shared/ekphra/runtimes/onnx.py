@@ -27,7 +27,7 @@ import onnxruntime
 
 GRAPH = "graph.onnx"
 GRAPH_FORMAT = 4  # raise it when the quantisation changes, so that cached graphs are filled again
-TIED_FROM = 5  # the model format from which a decoder's output projection is quantised too
+NEWER = 5  # from this format, models get the speed-ups that change a result's last digits
 
 
 class OnnxRuntime:
@@ -38,13 +38,13 @@ class OnnxRuntime:
     steps_unseen = 1
 
     def encoder(self, config: EncoderConfig) -> Graph:
-        return open_graph(tower_graph(config, "encoder"))
+        return open_graph(tower_graph(config, "encoder"), fuse_norms=config != SIGLIP2)
 
     def text(self, config: EncoderConfig) -> Graph:
-        return open_graph(tower_graph(config, "text"))
+        return open_graph(tower_graph(config, "text"), fuse_norms=config != SIGLIP2)
 
     def head(self, model: Model, name: GraphName) -> Graph:
-        return open_graph(head_graph(model, name))
+        return open_graph(head_graph(model, name), fuse_norms=model.format < NEWER)
 
     def place(self, array: np.ndarray) -> np.ndarray:
         return array
@@ -53,11 +53,13 @@ class OnnxRuntime:
         return output
 
 
-def open_graph(path: Path) -> Graph:
+def open_graph(path: Path, fuse_norms: bool = False) -> Graph:
+    """A layer norm that is fused with its sum is slower. It rounds otherwise, so earlier models keep it."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    slower = [] if fuse_norms else ["SkipLayerNormFusion"]
     try:
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], disabled_optimizers=slower)
     except Exception as error:  # its errors share no narrower base
         raise ModelError(f"a cached graph is damaged; delete {path.parent} to rebuild it") from error
     inputs, outputs = ([node.name for node in nodes] for nodes in (session.get_inputs(), session.get_outputs()))
@@ -76,9 +78,9 @@ def tower_graph(config: EncoderConfig, tower: Tower) -> Path:
 
         return read
 
-    # A few tokens are very loud: everywhere in a text tower, and in SigLIP 2 before an MLP's second product.
-    per_token = "" if tower == "text" else "fc2" if config.name == SIGLIP2.name else None
-    return _filled(tower_template(config, tower), config, weights, per_token=per_token)
+    # A few tokens are very loud: everywhere in a text tower, and in SigLIP 2 after its MLPs' GELU.
+    scaling = "token" if tower == "text" else "gelu" if config.name == SIGLIP2.name else "input"
+    return _filled(tower_template(config, tower), config, weights, scaling=scaling)
 
 
 def head_graph(model: Model, name: GraphName) -> Path:
@@ -86,7 +88,7 @@ def head_graph(model: Model, name: GraphName) -> Path:
         tensors = safetensors.numpy.load(model.weights)
         return lambda name, index: tensors[name][index]
 
-    return _filled(head_template(model, name), model.id, weights, tied=model.format >= TIED_FROM)
+    return _filled(head_template(model, name), model.id, weights, tied=model.format >= NEWER)
 
 
 def _filled(template: Path, owner: object, weights: Callable[[], "Weights"], **options: Any) -> Path:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 import onnx
@@ -11,9 +11,14 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from ekphra.runtimes.templates import WEIGHT
 
 Weights = Callable[[str, Any], np.ndarray]  # a tensor's rows, by its name and an index
+# What has a scale of its own: a product's whole input, each token, or each token that comes from a GELU.
+# With one for the whole input, a loud token leaves the others a few levels.
+Scaling = Literal["input", "token", "gelu"]
 
 DATA = "weights.bin"  # beside the graph
 PRODUCT_LEVELS = 64  # each side of zero. 7-bit weights can't overflow the 16-bit sums of processors without VNNI.
+GELU_FLOOR, GELU_ZERO = 0.171, 32  # how far below zero a GELU goes, and the level that stands for zero
+MICROSOFT = "com.microsoft"  # ONNX Runtime's own operators
 TABLE_LEVELS = 127
 LARGE_TABLE = 2**26  # values, from which an embedding is kept in 8 bits
 ROWS = 8192  # that are read at once
@@ -28,25 +33,24 @@ def quantise(rows: np.ndarray, levels: int) -> tuple[np.ndarray, np.ndarray]:
     return np.rint(rows / scales[:, None]).astype(np.int8), scales
 
 
-def fill(template: Path, weights: Weights, path: Path, per_token: str | None = None, tied: bool = False) -> None:
+def fill(template: Path, weights: Weights, path: Path, scaling: Scaling = "input", tied: bool = False) -> None:
     """Write a graph that runs by itself, a tensor at a time.
 
-    A product's input has one scale, but if its weight's name contains `per_token`, a scale for each token: else one
-    loud token would leave the others a few levels. A weight that is also an embedding stays in fp32 unless `tied`.
+    A weight that is also an embedding stays in fp32, unless `tied`.
     """
     model = onnx.load_from_string(template.read_bytes())
     with path.with_name(DATA).open("wb") as data:
-        _Filler(model.graph, weights, data, per_token, tied).run()
+        _Filler(model.graph, weights, data, scaling, tied).run()
+    model.opset_import.append(helper.make_opsetid(MICROSOFT, 1))
     path.write_bytes(model.SerializeToString())
 
 
 class _Filler:
-    def __init__(
-        self, graph: onnx.GraphProto, weights: Weights, data: BinaryIO, per_token: str | None, tied: bool
-    ) -> None:
-        self.graph, self.weights, self.data, self.per_token = graph, weights, data, per_token
+    def __init__(self, graph: onnx.GraphProto, weights: Weights, data: BinaryIO, scaling: Scaling, tied: bool) -> None:
+        self.graph, self.weights, self.data, self.scaling = graph, weights, data, scaling
         self.types = {one.name: one.type.tensor_type for one in graph.input if one.name.startswith(WEIGHT)}
         self.transposes = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Transpose"}
+        self.gelus = {node.output[0] for node in graph.node if node.op_type == "Gelu"}
         self.exempt = set() if tied else {node.input[0] for node in graph.node if node.op_type == "Gather"}
         self.nodes: dict[str, NodeProto] = {}  # by their first output
         self.stored: set[str] = set()
@@ -76,12 +80,10 @@ class _Filler:
         if len(self.shape(name)) != 2 or name in self.exempt:
             return False
         weight = self.product_weight(name, (factor != name) != bool(settings.get("transB")))
-        if self.per_token is not None and self.per_token in name:
-            largest = self.add("ReduceMax", self.add("Abs", x), self.store("last", np.array([-1], np.int64)))
-            scale = self.add("Add", largest, self.store("epsilon", np.array(1e-6, np.float32)))
-            y = self.add("Mul", self.product(self.add("Div", x, scale), weight), scale)
+        if self.scaling == "gelu" and x in self.gelus:
+            y = self.gelu_product(x, weight)
         else:
-            y = self.product(x, weight)
+            y = self.token_product(x, weight) if self.scaling == "token" else self.product(x, weight)
         self.nodes[node.output[0]] = helper.make_node("Add" if bias else "Identity", [y, *bias], node.output)
         return True
 
@@ -100,6 +102,21 @@ class _Filler:
         self.nodes.setdefault(values, helper.make_node("DynamicQuantizeLinear", [x], outputs))
         sums = self.add("MatMulInteger", values, weight, zero, f"{weight}/zeros")
         return self.add("Mul", self.add("Cast", sums, to=TensorProto.FLOAT), self.add("Mul", scale, f"{weight}/scales"))
+
+    def token_product(self, x: str, weight: str) -> str:
+        largest = self.add("ReduceMax", self.add("Abs", x), self.constant([-1], np.int64))
+        scale = self.add("Add", largest, self.constant(1e-6))
+        return self.add("Mul", self.product(self.add("Div", x, scale), weight), scale)
+
+    def gelu_product(self, x: str, weight: str) -> str:
+        """GELU's floor is known, so a token's scale takes one pass over it, and rounding it one more."""
+        last, zero = self.constant([-1], np.int64), self.constant(GELU_ZERO, np.uint8)
+        scale = self.add("Div", self.add("ReduceMax", x, last), self.constant(255 - GELU_ZERO))
+        scale = self.add("Max", scale, self.constant(GELU_FLOOR / GELU_ZERO))
+        scales = self.add("Reshape", scale, last)
+        values = self.add("QuantizeLinear", x, scales, self.add("Expand", zero, self.add("Shape", scales)), axis=-2)
+        inputs = values, weight, self.constant(1), f"{weight}/scales", zero, f"{weight}/zeros"
+        return self.add("Mul", self.add("MatMulIntegerToFloat", *inputs, domain=MICROSOFT), scale)
 
     def replace_table(self, node: NodeProto) -> bool:
         if node.op_type != "Gather" or np.prod(self.shape(node.input[0])) < LARGE_TABLE:
@@ -128,6 +145,9 @@ class _Filler:
         output = f"{operator}({', '.join(inputs)})"
         self.nodes.setdefault(output, helper.make_node(operator, inputs, [output], **attributes))
         return output
+
+    def constant(self, value: object, kind: type = np.float32) -> str:
+        return self.store(f"{kind.__name__}({value})", np.array(value, kind))
 
     def store(self, name: str, array: np.ndarray) -> str:
         if name in self.stored:

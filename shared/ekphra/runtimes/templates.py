@@ -111,7 +111,8 @@ def _exported() -> Path:
 @cache
 def _code_digest() -> str:
     package = Path(__file__).parent.parent
-    return digest([source.read_bytes() for source in (package / "export.py", *sorted(package.glob("networks/*.py")))])
+    sources = [package / "export.py", package / "runtimes/rewrites.py", *sorted(package.glob("networks/*.py"))]
+    return digest([source.read_bytes() for source in sources])
 
 
 def _export(source: EncoderConfig | Model, name: str, graphs: Sequence[str]) -> Path:
