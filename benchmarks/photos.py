@@ -17,9 +17,12 @@ KINDS = {
     "48 MP JPEG": (LARGE, "JPEG"),
     "12 MP HEIC": (PHONE, "HEIF"),
     "48 MP HEIC": (LARGE, "HEIF"),
+    "12 MP HEIC with a preview": (PHONE, "HEIF with a preview"),
+    "48 MP HEIC with a preview": (LARGE, "HEIF with a preview"),
     "12 MP PNG": (PHONE, "PNG"),
     "48 MP PNG": (LARGE, "PNG"),
 }
+PREVIEW = 320  # pixels on the long side
 TILE = 1008  # COCO's photos, enlarged to this and set side by side, make files as large as a phone's
 
 folder_argument = click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
@@ -46,8 +49,9 @@ def made_of(photos: list[Path], kind: str) -> Path:
     for corner, photo in zip(itertools.product(range(0, width, side), range(0, height, side)), itertools.cycle(photos)):
         mosaic.paste(Image.open(photo).resize((side, side)), corner)
     with replacing(path) as partial:
-        if form == "HEIF":
-            pillow_heif.from_pillow(mosaic).save(partial, quality=50, tile_size=512, enc_params={"preset": "ultrafast"})
+        if form.startswith("HEIF"):
+            options = {"quality": 50, "tile_size": 512, "enc_params": {"preset": "ultrafast"}}
+            pillow_heif.from_pillow(mosaic).save(partial, thumbnails=[PREVIEW] * ("preview" in form), **options)
         else:
             mosaic.save(partial, form, quality=92)
     return path

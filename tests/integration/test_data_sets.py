@@ -7,9 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from ekphra import Decoding
 from ekphra.datasets import files
 from ekphra_services.inputs import remote
 from ekphra_services.inputs.listing import list_entries
+from ekphra_services.kafka.submit import as_items
 from scripts.image_host import ImageHost
 from tests.support.data_sets import ids, read, write_tar, write_zip
 
@@ -81,3 +83,13 @@ def test_a_table_on_the_web_cannot_name_a_local_file():
     with ImageHost(f"image\n{__file__}".encode()) as host:
         (entry,) = list_entries([f"{host.url}/a.csv?signature=1"])
     assert entry.place.origin == f"{host.url}{__file__}"
+
+
+def test_submit_downloads_urls_unless_the_workers_are_to(tmp_path):
+    with ImageHost(b"cat") as host:
+        (tmp_path / "a.csv").write_text(f"sku,image,size\n7,{host.url}/a,S\n8,s3://photos/b.jpg,M\n9,absent.jpg,L")
+        entries = list(list_entries([str(tmp_path / "a.csv")], id_column="sku"))
+        cat, named, absent = as_items(entries, Decoding(), by_url=False)
+    assert (cat.id, cat.image, cat.metadata) == ("7", b"cat", {"size": "S"})
+    assert (named.uri, absent.image.code) == ("s3://photos/b.jpg", "not_found")
+    assert next(as_items(entries, Decoding(), by_url=True)).uri == f"{host.url}/a"

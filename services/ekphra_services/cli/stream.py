@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from ekphra_services.cli.input_options import input_options, take_inputs
 from ekphra_services.cli.kafka_options import FromEnvironment, cluster_options, spill_option, take_route, topic_options
 from ekphra_services.cli.options import decoding_options, detector_option, take_decoding
 from ekphra_services.kafka.settings import Route
@@ -29,26 +30,30 @@ def connected(options: dict[str, Any]) -> Iterator[Route]:
 
 @click.command(cls=FromEnvironment)
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@input_options
+@click.option("--by-url", is_flag=True, help="Send URLs for the workers to fetch, which needs their --allow-uri.")
 @cluster_options
 @topic_options
 @spill_option
 @click.option("--model", default="default", help="The workers' model, whose input size a too-big photo is reduced to.")
 @decoding_options
 @detector_option
-def submit(paths: tuple[str, ...], spill: str | None, model: str, detector: str | None, **options: Any) -> int:
-    """Queue image files, folders, s3:// prefixes, or - for standard input.
+def submit(
+    paths: tuple[str, ...], by_url: bool, spill: str | None, model: str, detector: str | None, **options: Any
+) -> int:
+    """Queue images, folders, data sets, URLs, s3:// prefixes, or - for standard input.
 
     The exit status is 0 if Kafka has them all, 1 if some couldn't be read, and 2 if the run couldn't go on.
     """
     import asyncio
 
     from ekphra.models.model import Model
-    from ekphra_services.kafka.submit import submit_paths
+    from ekphra_services.inputs.listing import list_entries
+    from ekphra_services.kafka.submit import as_items, submit_items
 
     with connected(options) as route:
-        sent, failed = asyncio.run(
-            submit_paths(paths, route, spill, Model.load(model, detector).config.side, take_decoding(options))
-        )
+        items = as_items(list_entries(paths, **take_inputs(options)), take_decoding(options), by_url)
+        sent, failed = asyncio.run(submit_items(items, route, spill, Model.load(model, detector).config.side))
     if not sent + failed:
         raise click.ClickException(f"no images in {', '.join(paths)}")
     click.echo(f"{sent} submitted" + f", {failed} failed" * bool(failed), err=True)

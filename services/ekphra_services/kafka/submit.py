@@ -3,36 +3,51 @@
 import asyncio
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import replace
-from pathlib import Path
+from itertools import groupby
 
 from tqdm import tqdm
 
-from ekphra.images.decode import read_file
-from ekphra.images.paths import path_id
+from ekphra.datasets.entry import Entry
 from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra.schema.items import Request
 from ekphra.schema.options import Decoding
 from ekphra_services.engine.failures import Outage
-from ekphra_services.inputs.listing import S3, list_inputs, local_request
+from ekphra_services.inputs.listing import load_entries
 from ekphra_services.kafka.gateway import KafkaGateway
 from ekphra_services.kafka.producer import Producer
 from ekphra_services.kafka.settings import Route
 from ekphra_services.outputs.formats import printable
+from ekphra_services.threads import SerialThread
 from ekphra_services.wire import Reference
 
 IN_FLIGHT = 16
 
 
-async def submit_paths(
-    paths: Sequence[str], route: Route, spill: str | None, side: int, decoding: Decoding
+def as_items(entries: Iterable[Entry], decoding: Decoding, by_url: bool) -> Iterator[Request | Reference]:
+    """Objects in S3 are sent by name, and so are URLs if `by_url`. Any other image is read here."""
+
+    def is_sent_by_name(entry: Entry) -> bool:
+        return entry.place.is_uri and (by_url or entry.place.origin.startswith("s3://"))
+
+    for by_name, run in groupby(entries, is_sent_by_name):
+        if by_name:
+            yield from (Reference(one.place.origin, id=one.id, metadata=one.metadata, decoding=decoding) for one in run)
+        else:
+            for one in load_entries(run):
+                yield Request(one.image, id=one.entry.id, metadata=one.entry.metadata, decoding=decoding)
+
+
+async def submit_items(
+    items: Iterable[Request | Reference], route: Route, spill: str | None, side: int
 ) -> tuple[int, int]:
-    """Return how many were sent, and how many couldn't be read. Objects in S3 are sent by name."""
-    names, tally = iter(tqdm(list_inputs(paths), unit="image", delay=0.5, leave=False, disable=None)), Counter[bool]()
+    """Return how many were sent, and how many couldn't be read."""
+    waiting, tally = iter(tqdm(items, unit="image", delay=0.5, leave=False, disable=None)), Counter[bool]()
 
     async def send(item: Request | Reference) -> None:
+        if isinstance(item, Request) and isinstance(item.image, ImageError):
+            raise item.image
         outage = Outage("broker")
         while True:
             try:
@@ -43,23 +58,16 @@ async def submit_paths(
                 await outage.wait(error)
 
     async def work() -> None:
-        for name in names:
+        while item := await reader.call(next, waiting, None):
             try:
-                await send(
-                    Reference(name, id=name, decoding=decoding) if name.startswith(S3) else _read(name, decoding)
-                )
+                await send(item)
                 tally[True] += 1
             except ImageError as error:
-                tqdm.write(printable(f"{path_id(name)}: {error}"), sys.stderr)
+                tqdm.write(printable(f"{item.id}: {error}"), sys.stderr)
                 tally[False] += 1
 
-    with closing(Producer(route.cluster)) as producer:
+    with closing(Producer(route.cluster)) as producer, closing(SerialThread("read")) as reader:
         gateway = KafkaGateway(route, producer, spill, side)
         await gateway.prepare()  # a wrong address fails at once; an outage after this is waited out
         await asyncio.gather(*(work() for _ in range(IN_FLIGHT)))
     return tally[True], tally[False]
-
-
-def _read(name: str, decoding: Decoding) -> Request:
-    request = local_request(name, decoding)
-    return request if isinstance(request.image, bytes) else replace(request, image=read_file(Path(name)))
