@@ -66,9 +66,8 @@ def test_csv_goes_to_standard_output():
 
 def test_failures_are_remembered_and_retried_alone(folder):
     run("caption", "photos", "-o", "out/all.parquet", status=1)
-    shutil.copy(COFFEE, folder / "cut.jpg")
-    os.utime(folder / "cut.jpg", (0, 0))
     assert "1 failed earlier" in run("caption", "photos", "-o", "out/all.parquet", status=1).stderr
+    shutil.copy(COFFEE, folder / "cut.jpg")
     assert "2 already done, 1 captioned" in run("caption", "photos", "-o", "out/all.parquet", "--retry-failed").stderr
     assert pq.read_table("out/all.parquet")["error"].to_pylist() == [None] * 3
 

@@ -127,10 +127,13 @@ def test_the_index_is_built_and_rebuilt_as_the_store_grows(tmp_path, monkeypatch
 def test_a_store_is_refused_to_a_second_writer_another_encoder_or_an_older_release(tmp_path):
     with writing(tmp_path), pytest.raises(Busy), writing(tmp_path):
         pass
-    with pytest.raises(ValueError, match="holds vectors of google/siglip"), writing(tmp_path, encoder=RESNET):
+    with (
+        pytest.raises(ValueError, match="ekphra reencode"),
+        writing(tmp_path, encoder=RESNET),
+    ):
         pass
-    (tmp_path / "store.json").write_text('{"format": 2}')
-    with pytest.raises(ValueError, match="format 2"):
+    (tmp_path / "store.json").write_text('{"format": 9}')
+    with pytest.raises(ValueError, match="format 9"):
         Store(tmp_path)
     (tmp_path / "store.json").rename(tmp_path / "notes.txt")
     with pytest.raises(ValueError, match="other files"), writing(tmp_path):

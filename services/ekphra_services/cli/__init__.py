@@ -15,7 +15,7 @@ from ekphra_services.cli.embedding import classify, retrieve
 from ekphra_services.cli.evaluate import evaluate, neighbours
 from ekphra_services.cli.prepare import prepare
 from ekphra_services.cli.serve import serve
-from ekphra_services.cli.store import index, search
+from ekphra_services.cli.store import index, reencode, search
 from ekphra_services.cli.stream import replay, results, submit
 from ekphra_services.cli.train import train
 
@@ -28,6 +28,7 @@ FATAL, INTERRUPTED = 2, 130
         describe,
         index,
         search,
+        reencode,
         prepare,
         serve,
         submit,

@@ -18,7 +18,7 @@ from ekphra_services.inputs.listing import load_entries
 from ekphra_services.kafka.gateway import KafkaGateway
 from ekphra_services.kafka.producer import Producer
 from ekphra_services.kafka.settings import Route
-from ekphra_services.outputs.formats import printable
+from ekphra_services.outputs.rows import printable
 from ekphra_services.threads import SerialThread
 from ekphra_services.wire import Reference
 

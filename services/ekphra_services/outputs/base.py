@@ -1,25 +1,65 @@
 """What a run needs from a place that takes its results."""
 
-from typing import BinaryIO, Self
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
 
-from ekphra.schema.results import Result
-from ekphra_services.outputs.formats import Format
+from ekphra.datasets.entry import Entry
+from ekphra.schema.results import ESCALATION_FAILED, Result
+
+
+class Busy(ValueError):
+    """Another process is writing the same output."""
+
+
+class Status(StrEnum):
+    """What became of an image, in the summary's words."""
+
+    CAPTIONED = "captioned"
+    DONE = "already done"
+    FAILED = "failed"
+    FAILED_EARLIER = "failed earlier (see --retry-failed)"
+    NOT_ESCALATED = "failed to escalate"
+    REPEATED = "named twice"
+
+    @property
+    def is_failure(self) -> bool:
+        return self in (Status.FAILED, Status.FAILED_EARLIER, Status.NOT_ESCALATED)
+
+    @classmethod
+    def of(cls, result: Result) -> "Status":
+        if result.error:
+            return cls.FAILED
+        return cls.NOT_ESCALATED if ESCALATION_FAILED in result.flags else cls.CAPTIONED
+
+
+@dataclass(frozen=True)
+class Task:
+    """An image to load, and to caption unless its bytes turn out to have `digest`."""
+
+    entry: Entry
+    digest: str = ""
+    earlier: int | None = None  # the number of the output's record of it
+
+
+@dataclass(frozen=True)
+class Outcome:
+    task: Task
+    digest: str  # of the image's bytes; empty if they couldn't be had
+    result: Result | None  # None if they haven't changed
 
 
 class Output:
     on_screen = False
     hides_errors = True  # so the run reports each on standard error
+    previews: tuple[int, ...] = ()  # the sides of the small pictures that it wants with each result
 
-    def wants(self, path: str) -> bool:
-        """Whether this image is still to be captioned."""
-        return True
+    def plan(self, entry: Entry) -> Task | Status:
+        """What there is to do for this image, or why there is nothing."""
+        return Task(entry)
 
-    def failed(self, path: str) -> bool:
-        """Whether an earlier run left an error for this image."""
-        return False
-
-    def write(self, result: Result) -> Result:
-        """Return the result, or an error in its place if it alone couldn't be stored."""
+    def write(self, outcome: Outcome) -> Result | Status:
+        """Return the result, an error in its place if it alone couldn't be stored, or why the earlier one stands."""
         raise NotImplementedError
 
     def __enter__(self) -> Self:
@@ -27,15 +67,3 @@ class Output:
 
     def __exit__(self, *exception: object) -> None:
         pass
-
-
-class Stream(Output):
-    def __init__(self, stream: BinaryIO, form: Format) -> None:
-        self._stream, self._format = stream, form
-        self.on_screen = stream.isatty()
-        self.hides_errors = not self.on_screen
-
-    def write(self, result: Result) -> Result:
-        self._stream.write(self._format.encode(result))
-        self._stream.flush()
-        return result

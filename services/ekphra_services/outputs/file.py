@@ -1,103 +1,84 @@
-"""A results file that is its own record of progress: a run appends, and the next one reads what is done."""
+"""A results file, or a folder of parts, as the output of a run."""
 
-import os
-import shutil
-import sqlite3
-from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from ekphra.images.paths import path_id
+from ekphra.datasets.entry import Entry
 from ekphra.schema.results import Result
-from ekphra.system.files import replacing
-from ekphra_services.outputs.base import Output
-from ekphra_services.outputs.formats import Format
+from ekphra_services.outputs.base import Outcome, Status, Task
+from ekphra_services.outputs.records import Record, read_place_key
+from ekphra_services.outputs.results import Results
+from ekphra_services.outputs.resumable import Resumable
+from ekphra_services.outputs.settings import Settings
 
-MAX_FIRST_LINE = 2**20
-
-
-def refusal(path: Path, reason: ValueError) -> ValueError:
-    return ValueError(f"{path} exists and can't be resumed: {reason}. Choose another name, or use --overwrite.")
+MOST_EARLY_FAILURES = 10_000
 
 
-class ResultsFile(Output):
-    """A redone image's record is appended, and the old one dropped at the end, so a kill loses nothing."""
+class ResultsFile(Resumable):
+    """With `overwrite`, what the file holds stays until there is a caption to put in its place."""
 
-    def __init__(self, path: Path, form: Format, overwrite: bool, retry_failed: bool) -> None:
-        self._path, self._format, self._overwrite, self._retry_failed = path, form, overwrite, retry_failed
-        self._earlier = sqlite3.connect("")  # a temporary file, so that memory doesn't grow with the job
-        self._earlier.execute(
-            "CREATE TABLE records (key TEXT PRIMARY KEY, number INTEGER, failed INTEGER) WITHOUT ROWID"
-        )
-        self._superseded: set[int] = set()
-        self._written_at = 0
+    def __init__(self, path: Path, form: str, settings: Settings, overwrite: bool, retry_failed: bool) -> None:
+        self.results = Results(path, form, settings)
+        super().__init__(self.results.records, retry_failed)
+        self._overwrite, self._containers = overwrite, set[str]()
+        self._early_failures: list[tuple[Outcome, Result]] = []
 
     def __enter__(self) -> Self:
-        end = 0
-        if not self._overwrite and self._path.exists():
-            try:
-                end = self._scan()
-            except ValueError as error:
-                raise refusal(self._path, error) from error
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = self._path.open("ab")
-        if self._file.tell() != end:
-            self._file.truncate(end)
-        if not end:
-            self._file.write(self._format.header)
+        with ExitStack() as stack:
+            stack.enter_context(self.results.locked())
+            self._overwrite = self._overwrite and bool(self.results.table.files())
+            if not self._overwrite:
+                self._load()
+                stack.callback(self.results.close)
+            self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._file.close()
-        self._earlier.close()
-        if self._superseded:
-            with replacing(self._path) as partial, partial.open("wb") as file:
-                shutil.copymode(self._path, partial)
-                file.write(self._format.header)
-                file.writelines(one for number, one in enumerate(self._records()) if number not in self._superseded)
+        with self._stack:
+            if not any(exception):
+                self._drop_mended()
+        if self._overwrite and self._early_failures and not any(exception):
+            raise self._untouched()
 
-    def wants(self, path: str) -> bool:
-        if not self._latest(self._format.key(path_id(path))) or (self._retry_failed and self.failed(path)):
-            return True
+    def plan(self, entry: Entry) -> Task | Status:
+        if entry.place.part:
+            self._containers.add(entry.place.origin)
+        return super().plan(entry)
+
+    def restamp(self, record: Record) -> None:
+        self.results.restamp(record)
+
+    def add(self, outcome: Outcome, result: Result, earlier: Record | None) -> None:
+        if self._overwrite and result.error:
+            self._early_failures.append((outcome, result))
+            if len(self._early_failures) >= MOST_EARLY_FAILURES:
+                raise self._untouched()
+            return
+        if self._overwrite:
+            self._overwrite = False
+            self.results.clear()
+            self._stack.callback(self.results.close)
+            for failure in self._early_failures:
+                self.results.add(*failure, None)
+        self.results.add(outcome, result, earlier)
+
+    def _load(self) -> None:
         try:
-            return os.stat(path).st_mtime_ns > self._written_at  # noqa: PTH116
-        except OSError:
-            return False
+            self.results.load()
+        except ValueError as error:
+            advice = "It is untouched. To start again, choose another name or use --overwrite."
+            raise ValueError(f"{self.results.path} can't be resumed: {error}. {advice}") from error
+        self.records = self.results.records
+        if self.results.table.files():
+            self.results.prepare()
 
-    def failed(self, path: str) -> bool:
-        return any(failed for _, failed in self._latest(self._format.key(path_id(path))))
+    def _drop_mended(self) -> None:
+        """An error for a shard's lost end, or for a damaged row, that the file no longer has."""
+        for record in self.records.failures() if self._containers else ():
+            place = record.place
+            if place and read_place_key(place).origin in self._containers and not self.records.has_met(place):
+                self.results.drop(record)
 
-    def write(self, result: Result) -> Result:
-        self._file.write(self._format.encode(result))
-        self._file.flush()
-        self._supersede(self._format.key(result.id))
-        return result
-
-    def _latest(self, key: str) -> list[tuple[int, int]]:
-        """The number of the key's earlier record and whether it failed, if it has one."""
-        return self._earlier.execute("SELECT number, failed FROM records WHERE key = ?", (key,)).fetchall()
-
-    def _supersede(self, key: str) -> None:
-        self._superseded.update(number for number, _ in self._latest(key))
-
-    def _scan(self) -> int:
-        """Note what is done, and return where the last whole record ends."""
-        status, header = self._path.stat(), self._format.header
-        self._written_at = status.st_mtime_ns
-        with self._path.open("rb") as file:
-            start = file.readline(MAX_FIRST_LINE)
-        if not self._format.could_begin(start):
-            raise ValueError("it wasn't written by Ekphra in this format, with this model and these options")
-        end = len(header) if start == header else 0
-        for number, record in enumerate(self._records()):
-            end += len(record)
-            if record.strip():
-                key, failed = self._format.inspect(record)
-                self._supersede(key)
-                self._earlier.execute("REPLACE INTO records VALUES (?, ?, ?)", (key, number, failed))
-        return end
-
-    def _records(self) -> Iterator[bytes]:
-        with self._path.open("rb") as file:
-            file.seek(len(self._format.header))
-            yield from self._format.records(file)
+    def _untouched(self) -> ValueError:
+        return ValueError(f"no image got a caption, so {self.results.path} is left as it was")

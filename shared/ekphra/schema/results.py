@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Final, Literal
 
 import msgspec
 
@@ -12,6 +12,10 @@ from ekphra.schema.options import Decoding
 BLANK, LOW_CONFIDENCE, VAGUE = "blank", "low_confidence", "vague"
 ESCALATED, ESCALATION_FAILED = "escalated", "escalation_failed"
 TRUNCATED, JSON = "truncated", "json"
+EDITED: Final = "edited"  # a person has corrected the caption
+ACCEPTED: Final = "accepted"  # or has found it right
+Mark = Literal["edited", "accepted"]
+MARKS: tuple[Mark, ...] = (EDITED, ACCEPTED)
 DIGITS = 4  # scores and boxes are rounded to this many, in every stage and on every transport
 
 
@@ -78,6 +82,10 @@ class Result:
     def data(self) -> Any:
         """The answer to a JSON schema. Its text is the caption, so that every format and transport carries it."""
         return msgspec.json.decode(self.caption) if JSON in self.flags else None
+
+    @property
+    def mark(self) -> Mark | None:
+        return next((mark for mark in MARKS if mark in self.flags), None)
 
     def checked(self) -> "Result":
         """This result, unless it is an error: that is raised."""

@@ -1,0 +1,122 @@
+"""A job on Ray Data. Actors load and caption the images, and the driver lists them and alone writes the output."""
+
+import contextlib
+import logging
+import math
+import os
+import pickle
+import signal
+import time
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ekphra.captioner import Captioner
+from ekphra.schema.errors import ModelError
+from ekphra.schema.options import Decoding
+from ekphra.system.parallel import batches
+from ekphra_services.outputs.base import Outcome, Task
+from ekphra_services.outputs.tasks import run_tasks
+from ekphra_services.ray.session import ray_session
+
+# A block is a run of consecutive tasks. A data set is a round of blocks, so that the driver never lists far ahead.
+BLOCK_SECONDS, SMALLEST_BLOCK, LARGEST_BLOCK = 2, 16, 2048
+BLOCKS_A_WORKER = 300
+GPU_BLOCK = 512  # until a round has shown the rate
+CRASHES = 5  # of the workers that are given one block, before the run stops
+
+
+@dataclass(frozen=True)
+class Work:
+    """What every worker needs."""
+
+    options: dict[str, Any]  # the keywords of `Captioner`
+    model: str  # the id that they must give
+    decoding: Decoding
+    previews: Sequence[int] = ()
+
+
+class Worker:
+    def __init__(self, work: Work, folder: Path) -> None:
+        self._work = work
+        self._captioner: Captioner | None = None
+        with contextlib.suppress(OSError):  # relative paths then mean what they do to the driver
+            os.chdir(folder)
+
+    def __call__(self, block: pa.Table) -> pa.Table:
+        tasks = chain.from_iterable(map(pickle.loads, block["tasks"].to_pylist()))
+        try:
+            done: list[Outcome] | Exception = list(
+                run_tasks(self._load(), self._work.decoding, self._work.previews, tasks)
+            )
+        except (ValueError, OSError) as error:  # the user's to mend, and so no reason for Ray's traceback
+            done = error
+        return pa.table({"outcomes": pa.array([pickle.dumps(done)], pa.large_binary())})
+
+    def _load(self) -> Captioner:
+        captioner = self._captioner = self._captioner or Captioner(**self._work.options)
+        if captioner.model.id != self._work.model:
+            raise ModelError(f"a worker has the model {captioner.model.id}, and the driver has {self._work.model}")
+        return captioner
+
+
+def run_on_ray(
+    work: Work, address: str | None, tasks: Iterable[Task], worker: type[Worker] = Worker
+) -> Generator[Outcome, None, None]:
+    """Ray is started only if there is something to do. Close the iterator to stop it."""
+    if (first := next(left := iter(tasks), None)) is None:
+        return
+    left, on_sigterm = chain([first], left), signal.getsignal(signal.SIGTERM)
+    with ray_session(address):
+        import ray.data
+
+        signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler would give another exit status
+        _quieten(ray.data.DataContext.get_current())
+        work, workers, resources = _share_out(work, ray.cluster_resources())
+        size = GPU_BLOCK if "num_gpus" in resources else SMALLEST_BLOCK * resources["num_cpus"]
+        while blocks := [ray.put(_block(some)) for some in islice(batches(left, size), BLOCKS_A_WORKER * workers)]:
+            start, count = time.monotonic(), 0
+            captioned = ray.data.from_arrow_refs(blocks).map_batches(
+                worker,
+                fn_constructor_args=(work, Path.cwd()),
+                compute=ray.data.ActorPoolStrategy(size=min(workers, len(blocks)), max_tasks_in_flight_per_actor=2),
+                batch_size=None,
+                batch_format="pyarrow",
+                max_task_retries=CRASHES,
+                **resources,
+            )
+            try:
+                for block in captioned.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+                    for done in map(pickle.loads, block["outcomes"].to_pylist()):
+                        if isinstance(done, Exception):
+                            raise done
+                        count += len(done)
+                        yield from done
+            except ray.exceptions.RayError as error:
+                raise OSError(f"Ray couldn't go on: {str(error).strip().splitlines()[-1]}") from error
+            rate = count / workers / (time.monotonic() - start)
+            size = min(max(SMALLEST_BLOCK, math.ceil(rate * BLOCK_SECONDS)), LARGEST_BLOCK)
+
+
+def _block(tasks: list[Task]) -> pa.Table:
+    return pa.table({"tasks": pa.array([pickle.dumps(tasks)], pa.large_binary())})
+
+
+def _share_out(work: Work, cluster: dict[str, float]) -> tuple[Work, int, dict[str, Any]]:
+    """A worker for each GPU, or else for each `threads` cores. Also how many there are, and what each reserves."""
+    device, threads = work.options.get("device", "auto"), work.options.get("threads")
+    if cluster.get("GPU") and device.startswith(("auto", "cuda")):
+        return work, int(cluster["GPU"]), {"num_gpus": 1, "num_cpus": 0}
+    cores = int(cluster.get("CPU", 1))
+    threads = min(threads or 1, cores)
+    return replace(work, options=work.options | {"threads": threads}), cores // threads, {"num_cpus": threads}
+
+
+def _quieten(context: Any) -> None:
+    """The job has its own progress bar."""
+    context.enable_progress_bars = context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
