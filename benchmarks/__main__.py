@@ -66,10 +66,11 @@ def main(data: Path, parts: tuple[str, ...], models: tuple[str, ...], images: in
 
     yardstick = statistics.mean(yardsticks)
     others = [name for name in peers.PUBLISHED_CIDER if name != peers.YARDSTICK and "peers" in parts]
-    theirs = {peers.YARDSTICK: yardstick} | {name: peers.captioning(name) for name in others}
+    theirs = {peers.YARDSTICK: yardstick} | {name: peers.captioning(name) for name in [peers.HARDER, *others]}
     print(f"\n{peers.YARDSTICK}, through the run: {', '.join(f'{rate:.2f}' for rate in yardsticks)} images/s")
     for name, rate in (theirs | {", ".join(key): rate for key, rate in rates.items()}).items():
-        print(f"{name:<40}{rate:8.2f} images/s{rate / yardstick:8.1f} times {peers.YARDSTICK}")
+        ratios = "".join(f"{rate / theirs[peer]:8.1f} times {peer}" for peer in (peers.YARDSTICK, peers.HARDER))
+        print(f"{name:<40}{rate:8.2f} images/s{ratios}")
     if chart:
         draw(theirs | {model: rate for (model, name), rate in rates.items() if name == "ekphra caption"}, chart)
 
