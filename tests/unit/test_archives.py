@@ -11,7 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ekphra.datasets import archives, files
-from ekphra.datasets.listing import Shard, read_place
+from ekphra.datasets.listing import read_place
+from ekphra.datasets.selection import Shard
 from ekphra.images.decode import MAX_BYTES
 from ekphra_services.inputs.listing import list_entries
 from tests.support.data_sets import ids, read, write_files, write_tar, write_zip
@@ -80,6 +81,23 @@ def test_a_damaged_member_fails_alone():
         assert [image for _, image, _ in read(path)] == [
             "corrupt_image" if name == "03.jpg" else image for name, image in NUMBERED.items()
         ]
+
+
+def test_a_shard_goes_on_after_a_damaged_header_that_follows_a_long_name():
+    data = bytearray(write_tar(Path("a.tar"), {f"{n}{'é' * 99}.jpg": b"%d" % n for n in range(3)}).read_bytes())
+    data[2048 + 1024] ^= 1
+    Path("a.tar").write_bytes(data)
+    assert [image for _, image, _ in read("a.tar")] == [b"0", "corrupt_image", b"2"]
+
+
+def test_whatever_else_a_shell_pattern_gives_stops_nothing():
+    files = {"0.jpg": b"A", "0.json": b'{"url": "http://127.0.0.1:9/0.jpg"}', "0.txt": b"A cat.", "a.csv": b"a,b\n1,2"}
+    write_files(Path(), files)
+    assert [(id, image) for id, image, _ in read(*files)] == [("0.jpg", b"A"), ("a.csv", "unsupported_format")]
+
+
+def test_a_folders_parents_match_no_exclusion(tmp_path):
+    assert len(ids(write_files(tmp_path / "raw/photos", {"a.jpg": b"."}), exclude=["raw", "**/raw/**"])) == 1
 
 
 def test_a_file_that_is_no_archive_fails_alone():

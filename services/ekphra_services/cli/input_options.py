@@ -24,7 +24,7 @@ input_options = together(
 
 def take_inputs(options: dict[str, Any]) -> dict[str, Any]:
     """Remove these options, and return them as keywords for `Inputs`."""
-    from ekphra.datasets.listing import Shard
+    from ekphra.datasets.selection import Shard
 
     choices = {name: options.pop(name) for name in ("image_column", "id_column", "exclude")}
     return choices | {"shard": Shard(*options.pop("shard"))}

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, cast
 
 from ekphra.datasets.entry import Entry, Place
 from ekphra.datasets.files import Cursor, File, as_image_error
-from ekphra.datasets.samples import MAX_TEXT_BYTES, Member, Note, is_note
+from ekphra.datasets.samples import MAX_TEXT_BYTES, Member, Note, is_note, sample_key
 from ekphra.images.decode import check_length
 from ekphra.images.paths import has_image_suffix, is_hidden_path
 from ekphra.schema.errors import ErrorCode, ImageError
@@ -51,7 +51,9 @@ def tar_members(file: File, on_skip: OnSkip) -> Iterator[Member]:
 
 def zip_members(file: File, on_skip: OnSkip) -> Iterator[Member]:
     named = [(_zip_name(info), index, info) for index, info in enumerate(_open_zip(file).infolist())]
-    for name, index, info in sorted(named):
+    # In an object store, images are taken in the order that they lie in, as each request brings their neighbours.
+    places = {sample_key(name): info.header_offset for name, _, info in named if file.remote and has_image_suffix(name)}
+    for name, index, info in sorted(named, key=lambda one: (places.get(sample_key(one[0]), 0), one[0])):
         if name.endswith("/") or is_hidden_path(name):
             continue
         if has_image_suffix(name):
@@ -73,9 +75,9 @@ class _Header(tarfile.TarInfo):
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
             archive.closed_properly = True
             raise
-        except tarfile.InvalidHeaderError:  # type: ignore[attr-defined]
+        except (tarfile.InvalidHeaderError, tarfile.SubsequentHeaderError) as error:  # type: ignore[attr-defined]
             archive.skipped = True
-            raise
+            raise tarfile.InvalidHeaderError(str(error)) from error  # type: ignore[attr-defined]
         archive.closed_properly = False
         return header
 

@@ -1,29 +1,28 @@
 """What a job's paths stand for: the one reader behind caption, index, submit, train and eval."""
 
-import hashlib
+import logging
 import os
-import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import count, islice
 from pathlib import Path
-from typing import NamedTuple
 
 import bracex
-import pathspec
 
 from ekphra.datasets.archives import tar_members, zip_members
+from ekphra.datasets.columns import named
 from ekphra.datasets.entry import Entry, Place, file_stamp, is_remote
 from ekphra.datasets.files import WHOLE_FILE, File, Remote, as_image_error, required
 from ekphra.datasets.formats import kind_of, open_table
-from ekphra.datasets.rows import table_entries, uri_entry
-from ekphra.datasets.samples import Note, samples, with_notes
+from ekphra.datasets.rows import table_entries, text_of, uri_entry
+from ekphra.datasets.samples import Note, is_note, samples, with_notes
+from ekphra.datasets.selection import WHOLE, Exclusions, Seen, Shard
 from ekphra.datasets.table import ColumnError
 from ekphra.images.decode import read_file
 from ekphra.images.paths import has_image_suffix, is_hidden_path, path_id, walk
-from ekphra.schema.errors import ImageError
+from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra.system.parallel import map_batches
 
 OnSkip = Callable[[str], object]
@@ -32,20 +31,7 @@ Found = tuple[str, Entry | File]  # an image or a file of many, with its name be
 MOST_EXPANDED = 1_000_000
 NOTE_THREADS = 16
 
-
-class Shard(NamedTuple):
-    number: int = 0
-    among: int = 1
-
-    def has(self, name: str) -> bool:
-        """By name and not by position, so that an image stays in its shard when others are added."""
-        if self.among == 1:
-            return True
-        digest = hashlib.blake2b(name.encode(errors="backslashreplace"), digest_size=8).digest()
-        return int.from_bytes(digest) % self.among == self.number
-
-
-WHOLE = Shard()
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -64,7 +50,7 @@ class Inputs:
     def named_entries(self, on_skip: OnSkip = lambda name: None) -> Iterator[tuple[str, Entry]]:
         """Each with its name within its folder, archive or table."""
         turns = count()
-        with closing(_Seen()) as seen:
+        with closing(Seen()) as seen:
             for name, found in self._found(on_skip):
                 if isinstance(found, Entry):
                     if (len(self.expanded) == 1 or not seen.count(found.place)) and self.shard.has(name):
@@ -75,10 +61,10 @@ class Inputs:
                         yield from self._contents(name, found, WHOLE if by_file else self.shard, seen, on_skip)
 
     def _contents(
-        self, name: str, file: File, shard: Shard, seen: "_Seen", on_skip: OnSkip
+        self, name: str, file: File, shard: Shard, seen: Seen, on_skip: OnSkip
     ) -> Iterator[tuple[str, Entry]]:
         for inner, entry in self._open(file, on_skip):
-            if self.excludes(inner, f"{name}/{inner}"):
+            if self.exclusions.match(inner, f"{name}/{inner}"):
                 continue
             if not (entry.keys and entry.place.part) and (repeat := seen.count(entry.place)):
                 entry = replace(entry, place=entry.place._replace(row=f"{entry.place.row}#{repeat + 1}"))
@@ -92,7 +78,9 @@ class Inputs:
                 begun = True
                 yield pair
         except ColumnError as error:
-            raise ValueError(f"{path_id(file.name)}: {error}") from error
+            if len(self.expanded) == 1 or self.image_column or self.id_column:
+                raise ValueError(f"{path_id(file.name)}: {error}") from error
+            yield "", file.failure("", str(error), ErrorCode.UNSUPPORTED_FORMAT)  # one of whatever photos/* gave
         except Exception as error:
             failure = as_image_error(error, "the rest of the file" if begun else "the file")
             yield "", file.failure("end" if begun else "", failure.message, failure.code)
@@ -107,17 +95,22 @@ class Inputs:
 
     def _identified(self, entry: Entry) -> Entry:
         """A sample's id may be a field of its .json."""
-        if not self.id_column or entry.columns.get(self.id_column) in (None, ""):
+        if not (self.id_column and entry.columns):
             return entry
-        return replace(entry, id=entry.metadata[self.id_column], keys=(self.id_column,))
+        if not (key := named(self.id_column, entry.columns)):
+            _warn_of_missing_id(self.id_column)
+        return replace(entry, id=own, keys=(key,)) if key and (own := text_of(entry.columns[key])) else entry
 
     def _found(self, on_skip: OnSkip) -> Iterator[Found]:
+        stems = {stem for path in filter(has_image_suffix, self.expanded) for stem in (path, os.path.splitext(path)[0])}
         for path in self.expanded:
-            if os.path.isdir(path):
+            if is_note(path, 0) and os.path.splitext(path)[0] in stems:  # an image's own, and no list of others
+                on_skip(path)
+            elif os.path.isdir(path):
                 yield from self._in_folder(path, on_skip)
             elif path.startswith("s3://") and not (has_image_suffix(path) or kind_of(path)):
                 yield from self._under_prefix(path, on_skip)
-            elif not self.excludes(path):
+            elif not self.exclusions.match(path):
                 yield path if is_remote(path) else os.path.basename(path), self._one(path)
 
     def _one(self, path: str) -> Entry | File:
@@ -136,9 +129,9 @@ class Inputs:
     def _in_folder(self, top: str, on_skip: OnSkip) -> Iterator[Found]:
         """Shards count only in a folder with no loose images, so that a backup among photos is left alone."""
         start = len(os.path.join(top, ""))
-        for path, folder in walk(top, lambda path: self.excludes(f"{path[start:]}/", f"{path}/"), on_skip):
+        for path, folder in walk(top, lambda path: self.exclusions.match(f"{path[start:]}/", f"{path}/"), on_skip):
             name, base = path[start:], os.path.basename(path)
-            if self.excludes(name, path):
+            if self.exclusions.match(name, path):
                 continue
             if not folder:
                 yield name, Entry.of_file(path)
@@ -162,7 +155,7 @@ class Inputs:
         def members() -> Iterator[tuple[str, Entry | Note | File]]:
             for file in remote.walk(prefix):
                 name = file.name[len(prefix) :]
-                if name.endswith("/") or is_hidden_path(name) or self.excludes(name, file.name):
+                if name.endswith("/") or is_hidden_path(name) or self.exclusions.match(name, file.name):
                     continue
                 if has_image_suffix(name):
                     yield name, uri_entry(file.name, remote, file.stamp)
@@ -206,12 +199,8 @@ class Inputs:
         return 1 < self.shard.among == len(list(islice(archives, self.shard.among)))
 
     @cached_property
-    def _patterns(self) -> pathspec.GitIgnoreSpec:
-        lines = (one.removeprefix("./") for one in self.exclude)
-        return pathspec.GitIgnoreSpec.from_lines("\\" + line if line.startswith("#") else line for line in lines)
-
-    def excludes(self, *names: str) -> bool:
-        return bool(self.exclude) and any(map(self._patterns.match_file, names))
+    def exclusions(self) -> Exclusions:
+        return Exclusions(self.exclude)
 
 
 def read_place(place: Place, remote: Remote | None = None, image_column: str | None = None) -> bytes:
@@ -224,6 +213,11 @@ def read_place(place: Place, remote: Remote | None = None, image_column: str | N
     raise as_image_error(FileNotFoundError(), "")
 
 
+@cache
+def _warn_of_missing_id(column: str) -> None:
+    log.warning("Some images have no field %r beside them, so their ids are their names", column)
+
+
 def _expand(pattern: str) -> Iterable[str]:
     """WebDataset's shard-{000..099}.tar. A name that exists, or that isn't a data set's, stands for itself."""
     if "{" not in pattern or os.path.lexists(pattern) or (is_remote(pattern) and not kind_of(pattern)):
@@ -232,22 +226,3 @@ def _expand(pattern: str) -> Iterable[str]:
         return bracex.expand(pattern.replace("\\", "\\\\"), limit=MOST_EXPANDED)
     except bracex.ExpansionLimitException as error:
         raise ValueError(f"{pattern} stands for over {MOST_EXPANDED:,} names") from error
-
-
-class _Seen:
-    """Counts places in a temporary file, so that memory stays level however many there are."""
-
-    def __init__(self) -> None:
-        self._database = sqlite3.connect("", check_same_thread=False)
-        self._database.execute("create table seen (place blob primary key, times integer) without rowid")
-
-    def count(self, place: Place) -> int:
-        """How often it came before."""
-        key = hashlib.blake2b("\0".join(place).encode(errors="backslashreplace"), digest_size=16).digest()
-        if self._database.execute("insert or ignore into seen values (?, 0)", [key]).rowcount:
-            return 0
-        self._database.execute("update seen set times = times + 1 where place = ?", [key])
-        return self._database.execute("select times from seen where place = ?", [key]).fetchone()[0]
-
-    def close(self) -> None:
-        self._database.close()

@@ -110,7 +110,7 @@ def _reduced(opened: Opened, sizes: Sequence[Size]) -> list[Pixels]:
         image = opened.decode()
         image.load()  # turns a TIFF upright and drops its tag, so the orientation is read afterwards
         turn = TO_UPRIGHT.get(opened.orientation or _orientation(image))
-        profile, image = image.info.get("icc_profile"), without_deep_grey(image)
+        profile, image = None if opened.hdr else image.info.get("icc_profile"), without_deep_grey(image)
         transparent = image if image.has_transparency_data else None
         read = _rendered(opaque(image, "white"), profile, turn, sizes)
         if transparent and is_blank(read[0]):  # it may be a white logo

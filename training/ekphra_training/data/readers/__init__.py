@@ -45,7 +45,7 @@ def read_examples(
     columns = Columns(inputs.image_column, inputs.id_column, caption_column, finder.has)
     for source in captions or [str(images)]:
         for name, one in _read(str(source), finder, columns) if isinstance(source, Location) else _named(source):
-            if inputs.excludes(name) or not inputs.shard.has(name):
+            if inputs.exclusions.match(name) or not inputs.shard.has(name):
                 continue
             texts = tuple(text for text in one.captions if re.search(r"[^\W_]", text))
             empty += [name] * (len(one.captions) - len(texts) if one.captions else 1)

@@ -11,8 +11,9 @@ from urllib.parse import unquote, urlsplit
 
 from ekphra.datasets.entry import Entry, is_remote
 from ekphra.datasets.files import File
-from ekphra.datasets.listing import WHOLE, Inputs
+from ekphra.datasets.listing import Inputs
 from ekphra.datasets.rows import named_entry
+from ekphra.datasets.selection import WHOLE
 from ekphra_training.data.example import Example
 
 
