@@ -13,6 +13,12 @@ model: {name: default, fingerprint: e72cf4c9462c}
 # In the mode stages: earlier models whose queues are still emptying, each as {name, fingerprint, tag}.
 draining: []
 
+largerModel: # an OpenAI-compatible endpoint; its prompt and the like go in `options`
+  url: "" # such as http://vllm.models.svc:8000/v1
+  name: "" # the model to ask it for
+  use: doubtful # for the doubtful and vague captions, or `always`
+  keySecret: "" # a Secret whose key `key` is its API key
+
 tokenSecret: "" # a Secret whose key `token` callers must send; by default the chart makes one
 options: {} # more options of `ekphra serve`, such as {allow-uri: "s3://photos/"}
 envSecrets: [] # Secrets whose keys become variables, such as AWS credentials
@@ -49,6 +55,7 @@ kafka:
     storageClass: ""
     cpus: 1
     memory: 4Gi
+    acls: false # turn on Kafka's authorizer, and give Ekphra's user only what it needs
     retentionDays: 7 # of requests and results: keep it longer than any backlog
 
 ray: # in the modes ray and training

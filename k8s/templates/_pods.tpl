@@ -66,7 +66,7 @@ volumeMounts:
   {{- end }}
 {{- end }}
 
-{{/* The rest of a container that runs `ekphra serve`. Takes root, model and options. */}}
+{{/* The rest of a container that runs `ekphra serve`. Takes root, model, options and, on Ray, rayMetrics. */}}
 {{- define "ekphra.server" -}}
 {{- $values := .root.Values }}
 {{- $kafka := include "ekphra.kafka" .root | fromYaml }}
@@ -78,12 +78,20 @@ volumeMounts:
 {{- $_ := set $options "partitions" $values.kafka.partitions }}
 {{- $_ := set $options "topic-prefix" $values.kafka.prefix }}
 {{- $_ := set $options "input-topic" $values.kafka.inputTopic }}
-{{- $_ := set $options "output-topic" $values.kafka.outputTopic -}}
+{{- $_ := set $options "output-topic" $values.kafka.outputTopic }}
+{{- with $values.largerModel }}
+{{- if .url }}
+{{- $_ := set $options (ternary "decoder" "escalate" (eq .use "always")) (print .url "#" .name | trimSuffix "#") }}
+{{- end }}
+{{- end -}}
 env:
   - {name: EKPHRA_TOKEN, valueFrom: {secretKeyRef: {name: {{ include "ekphra.tokenSecret" .root | quote }}, key: token}}}
   {{- if $kafka.sasl }}
   - {name: EKPHRA_KAFKA_USERNAME, valueFrom: {secretKeyRef: {name: {{ quote $kafka.usernameSecret }}, key: username}}}
   - {name: EKPHRA_KAFKA_PASSWORD, valueFrom: {secretKeyRef: {name: {{ quote $kafka.passwordSecret }}, key: password}}}
+  {{- end }}
+  {{- with $values.largerModel.keySecret }}
+  - {name: EKPHRA_VLM_KEY, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: key}}}
   {{- end }}
   {{- range $name, $value := mustMergeOverwrite $options .options $values.options }}
   {{- with ternary $value (toJson $value) (kindIs "string" $value) }}
@@ -93,6 +101,9 @@ env:
 ports:
   - {name: grpc, containerPort: 50051}
   - {name: http, containerPort: 8080}
+  {{- with .rayMetrics }}
+  - {name: metrics, containerPort: {{ . }}} # or KubeRay adds one of this name, at 8080
+  {{- end }}
 startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, failureThreshold: 300}
 livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 5, failureThreshold: 6}
 readinessProbe: {httpGet: {path: /readyz, port: http}, timeoutSeconds: 5, periodSeconds: 5}

@@ -42,6 +42,8 @@ spec:
         topic: {{ quote . }}
         lagThreshold: {{ int $one.size.lag | quote }}
         offsetResetPolicy: earliest
+        # Or a partition with no commit counts all that it ever held as lag, expired records included.
+        scaleToZeroOnInvalidOffset: "true"
         tls: {{ ternary "enable" "disable" $kafka.tls }}
         sasl: {{ get (dict "" "none" "PLAIN" "plaintext" "SCRAM-SHA-256" "scram_sha256" "SCRAM-SHA-512" "scram_sha512") $kafka.sasl }}
       {{- if $secured }}

@@ -30,7 +30,8 @@ spec:
         replicas: {{ $gateway.replicas }}
         minReplicas: {{ $gateway.replicas }}
         maxReplicas: {{ $gateway.replicas }}
-        rayStartParams: {num-cpus: "0", object-store-memory: "536870912"}
+        # KubeRay would give Ray's metrics the port 8080, which is the gateway's.
+        rayStartParams: {num-cpus: "0", object-store-memory: "536870912", metrics-export-port: "8081"}
         template:
           metadata:
             labels: {{- include "ekphra.component" (list . "gateway") | nindent 14 }}
@@ -42,7 +43,7 @@ spec:
               - {{- include "ekphra.container" (dict "root" . "size" $gateway) | nindent 16 }}
                 command: [bash, -c, 'eval "${KUBERAY_GEN_RAY_START_CMD/--block/}" && exec ekphra serve']
                 {{- $options := dict "ray" true "ray-address" "auto" "ray-app" "ekphra" }}
-                {{- include "ekphra.server" (dict "root" . "model" .Values.model "options" $options) | nindent 16 }}
+                {{- include "ekphra.server" (dict "root" . "model" .Values.model "options" $options "rayMetrics" 8081) | nindent 16 }}
 {{- range list "gateway" "node" }}
 ---
 apiVersion: policy/v1

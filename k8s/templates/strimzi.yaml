@@ -9,6 +9,8 @@ apiVersion: kafka.strimzi.io/v1
 kind: Kafka
 metadata:
   name: {{ .Release.Name }}
+  # Its status holds the cluster's id. A new object would get a new id, which the kept volumes refuse.
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   kafka:
     listeners:
@@ -41,6 +43,7 @@ kind: KafkaNodePool
 metadata:
   name: {{ .Release.Name }}
   labels: {strimzi.io/cluster: {{ .Release.Name }}}
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   replicas: {{ $strimzi.replicas }}
   roles: [controller, broker]
@@ -103,7 +106,7 @@ stringData: {username: {{ $kafka.passwordSecret }}}
 {{- $_ := set $topics .group $handoff }}
 {{- end }}
 {{- end }}
-{{- if or .Values.options.escalate .Values.options.decoder }}
+{{- if or .Values.largerModel.url .Values.options.escalate .Values.options.decoder }}
 {{- range append .Values.draining .Values.model }}
 {{- $_ := set $topics (print $prefix "." .fingerprint ".escalation") $handoff }}
 {{- end }}

@@ -22,6 +22,7 @@ from tests.support.common import program
 from tests.support.containers import CHART, VARIANTS, answers, helm, render
 
 DRAINING = ["--set-json", 'draining=[{"name": "old", "fingerprint": "0123456789ab", "tag": "old"}]']
+LARGER_MODEL = ["--set", "largerModel.url=http://vllm:8000/v1,largerModel.name=qwen,largerModel.keySecret=vllm"]
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +75,7 @@ def variables(pod):
     [
         *([variant] for variant in VARIANTS),
         ["stages", *DRAINING, "--set", "keda.enabled=false,kafka.inputTopic=My_Topic,kafka.strimzi.replicas=1"],
+        ["workers", *LARGER_MODEL],
         ["ray", "--set", "ray.nodes.gpus=1,kafka.servers=broker:9092"],
     ],
     ids=lambda arguments: arguments[0],
@@ -88,6 +90,7 @@ def test_an_api_server_takes_every_object_and_admits_every_pod(kubectl, argument
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count("\n") == sum(map(len, objects.values())) + len(bare) > len(bare) > 0
     known = {option.envvar for option in serve.params} | {"EKPHRA_CACHE"}
+    known.add("EKPHRA_VLM_KEY")
     assert {name for pod in bare for name in variables(pod)} <= known
 
 
@@ -118,6 +121,22 @@ def test_the_chart_names_this_releases_model_and_versions():
     assert values["image"]["tag"] == f"{chart['appVersion']}-cpu" == f"{version('ekphra')}-cpu"
 
 
+@pytest.mark.parametrize(("use", "variable"), [("doubtful", "EKPHRA_ESCALATE"), ("always", "EKPHRA_DECODER")])
+def test_a_larger_models_key_comes_from_its_secret(use, variable):
+    objects = render("workers", *LARGER_MODEL, "--set", f"largerModel.use={use}")
+    (pod,) = pods(objects)
+    assert variables(pod)[variable] == "http://vllm:8000/v1#qwen"
+    key = {"name": "EKPHRA_VLM_KEY", "valueFrom": {"secretKeyRef": {"name": "vllm", "key": "key"}}}
+    assert key in pod["spec"]["containers"][0]["env"]
+    assert any(topic["spec"]["topicName"].endswith(".escalation") for topic in objects["KafkaTopic"])
+
+
+def test_what_gives_the_volumes_their_cluster_outlives_the_release():
+    objects = render("workers")
+    kept = objects["Kafka"] + objects["KafkaNodePool"] + objects["KafkaTopic"]
+    assert {one["metadata"]["annotations"]["helm.sh/resource-policy"] for one in kept} == {"keep"}
+
+
 def test_escalating_adds_its_topic():
     topics = render("workers", "--set", "options.escalate=http://127.0.0.1:9/v1")["KafkaTopic"]
     settings = {topic["spec"]["topicName"]: topic["spec"]["config"] for topic in topics}
@@ -139,6 +158,8 @@ def test_keda_and_strimzi_use_the_workers_own_names_and_settings(input_topic):
     assert {(one["offsetResetPolicy"], one["sasl"], one["tls"]) for one in triggers} == {
         ("earliest", "scram_sha512", "enable")
     }
+
+    assert {one["scaleToZeroOnInvalidOffset"] for one in triggers} == {"true"}
 
     wanted = dict.fromkeys(route.inputs, admin.REQUESTS) | dict.fromkeys(later, admin.HANDOFFS)
     wanted |= {route.results: admin.RESULTS, route.dead_letters: admin.DEAD_LETTERS}

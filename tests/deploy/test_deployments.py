@@ -1,6 +1,7 @@
 """Images stream through the very commands, variables and probes of the chart and the compose file."""
 
 import json
+import socket
 import subprocess
 import sys
 from contextlib import closing
@@ -92,7 +93,7 @@ def test_the_chart_on_an_outside_broker_and_an_object_store(install, network, s3
     assert result.id == "7" and " cat" in result.caption
 
 
-def test_the_charts_rayservice(install, network, captioner):
+def test_the_charts_rayservice(install, network, captioner, request):
     objects, stream = install("ray", "--set", "ray.stages.encoder.min=1,ray.stages.all.max=1")
     spec, agent, dashboard = objects["RayService"][0]["spec"], free_port(), free_port()
     head, (nodes, gateways) = (spec["rayClusterConfig"][part] for part in ("headGroupSpec", "workerGroupSpecs"))
@@ -105,7 +106,10 @@ def test_the_charts_rayservice(install, network, captioner):
         url, login = f"http://127.0.0.1:{dashboard}/api/serve/applications/", f"Bearer {cluster.token}"
         config = yaml.safe_load(spec["serveConfigV2"])
         assert urllib3.request("PUT", url, json=config, headers={"authorization": login}, timeout=120).status == 200
-        # The gateway shares the head's node. This stand-in for `ray start` fails if it is left to block.
+        # The gateway shares the head's node. This stand-in for `ray start` fails if it is left to block,
+        # and the port that KubeRay would give it for metrics is taken, as it would be.
+        metrics = network.addresses["gateway"], int(gateways["rayStartParams"].get("metrics-export-port", 8080))
+        request.addfinalizer(socket.create_server(metrics).close)
         network.start_pod(
             "gateway", gateways["template"], cluster.env | {"KUBERAY_GEN_RAY_START_CMD": "sleep 0 --block"}
         )
