@@ -132,6 +132,7 @@ async def _serve(config: ServeConfig, model: Model, application: "Application | 
         config.layout_model,
         escalation,
         store,
+        config.decoding,
     )
     with contextlib.ExitStack() as resources:
         resources.callback(engine.close)
@@ -184,13 +185,13 @@ async def _run(
 ) -> None:
     stopping, grace = asyncio.Event(), config.drain_seconds
 
-    def alive() -> bool:
-        return not engine.health.why_not_alive()
+    def unready() -> str | None:
+        return "draining" if stopping.is_set() else engine.health.why_not_ready()
 
-    app = build_app(engine, config.decoding, alive, lambda: not (engine.health.why_not_ready() or stopping.is_set()))
+    app = build_app(engine, unready)
     web = HttpServer(app, config.host, config.http_port, config.security, config.insecure, grace)
     host = f"[{config.host}]" if ":" in config.host else config.host
-    rpc = GrpcServer(engine, config.decoding, gateway, f"{host}:{config.port}", config.security, config.connection_age)
+    rpc = GrpcServer(engine, gateway, f"{host}:{config.port}", config.security, config.connection_age)
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stopping.set)
@@ -207,9 +208,9 @@ async def _run(
             extra={"http": page, "grpc": f"{host}:{rpc.port}", "model": engine.model.id, "stages": config.stages},
         )
         while not stopping.is_set():
-            await rpc.set_serving(alive())
+            await rpc.set_serving(not unready())
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(stopping.wait(), 5)
+                await asyncio.wait_for(stopping.wait(), 1)
         log.info("Draining")
         web.should_exit = True
         for worker in workers:

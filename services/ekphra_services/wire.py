@@ -7,9 +7,10 @@ from typing import TypeVar
 import msgspec
 import numpy as np
 from google.protobuf.json_format import MessageToDict
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from ekphra.describer import MAX_OBJECTS
-from ekphra.schema.errors import ErrorCode
+from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra.schema.features import Features
 from ekphra.schema.items import Item, Request, Scene, Ticket
 from ekphra.schema.options import Decoding
@@ -25,6 +26,13 @@ class Reference(Ticket):
     """A request whose image is still to be fetched."""
 
     uri: str
+
+
+def size(item: Item | Reference) -> int:
+    """The bytes of an item that admission counts."""
+    if isinstance(item, Scene):
+        return item.features.values.nbytes + len(item.picture) + sum(map(len, item.previews.values()))
+    return len(item.image) if isinstance(item, Request) and isinstance(item.image, bytes) else 0
 
 
 def checked(item: Request | Reference) -> Request | Reference | Result:
@@ -141,6 +149,13 @@ def layout_from_proto(message: caption_service_pb2.DescribeLayoutRequest) -> tup
     return _objects(message.objects[: MAX_OBJECTS + 1]), ticket
 
 
+def search_from_proto(message: caption_service_pb2.SearchRequest) -> tuple[str | bytes, int]:
+    """A description or a picture, and the number of hits. Raises `ImageError`."""
+    if message.text and message.HasField("image"):
+        raise ImageError(ErrorCode.INVALID_REQUEST, "a search takes a text or an image, and not both")
+    return message.image if message.HasField("image") else message.text, message.count or 10
+
+
 def _objects(messages: Iterable[result_pb2.Object]) -> tuple[Object, ...]:
     return tuple(
         Object(one.label, one.score, Box(one.box.left, one.box.top, one.box.width, one.box.height)) for one in messages
@@ -148,4 +163,6 @@ def _objects(messages: Iterable[result_pb2.Object]) -> tuple[Object, ...]:
 
 
 def _decoding(message: result_pb2.Decoding) -> Decoding:
+    if unknown := UnknownFieldSet(message):
+        raise ValueError(f"this server's release has no decoding option of the number {unknown[0].field_number}")
     return Decoding(**{field.name: value for field, value in message.ListFields()})

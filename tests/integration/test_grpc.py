@@ -1,5 +1,6 @@
 import asyncio
 import json
+import queue
 import shutil
 import subprocess
 from dataclasses import replace
@@ -39,7 +40,8 @@ def status(call):
 
 def test_the_client_gives_the_results_of_the_library(server, captioner):
     tagged = Request(CAT, id="sku", metadata={"shop": "é"})
-    images = [COFFEE, b"junk", photo(MOTORCYCLE), "absent.jpg", tagged, Image.new("L", (4, 4))]
+    numbered = Request(SMALL, id=7, metadata={"price": 9.5})
+    images = [COFFEE, b"junk", photo(MOTORCYCLE), "absent.jpg", tagged, numbered, Image.new("L", (4, 4))]
     with Client(server.grpc) as client:
         assert list(client.caption_many(images)) == list(captioner.caption_many(images))
         assert client.caption(CAT, sample=True, seed=3, n_best=2) == captioner.caption(
@@ -59,6 +61,40 @@ def test_the_async_client_sends_a_photo_over_grpcs_usual_limit(server, captioner
             return await client.caption(large)
 
     assert asyncio.run(call()) == captioner.caption(large)
+
+
+def test_the_async_client_answers_an_async_source_without_waiting_for_its_next_image(server, captioner):
+    images = [SMALL, b"junk", COFFEE]
+
+    async def call():
+        answered, results = asyncio.Semaphore(0), []
+
+        async def source():
+            for image in images:
+                yield image
+                await answered.acquire()
+
+        async with AsyncClient(server.grpc) as client, asyncio.timeout(120):
+            async for result in client.caption_many(source()):
+                results.append(result)
+                answered.release()
+        return results
+
+    assert asyncio.run(call()) == list(captioner.caption_many(images))
+
+
+def test_calls_and_streams_that_send_nothing_keep_no_other_out(server):
+    channel, quiet = grpc.insecure_channel(server.grpc), queue.SimpleQueue()
+    paths = [f"/{CAPTION_SERVICE.full_name}/{name}" for name in ("Caption", "CaptionStream")] * 10
+    stalled = [channel.stream_stream(path)(iter(quiet.get, None)) for path in paths]
+    call = method(server, "Caption").future(api.CaptionRequest(image=SMALL), timeout=60)
+    (streamed,) = method(server, "CaptionStream")(
+        iter([api.CaptionStreamRequest(request={"image": SMALL})]), timeout=60
+    )
+    assert streamed.result == call.result().result
+    for one in stalled:
+        one.cancel()
+        quiet.put(None)
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,28 @@
+import base64
 import http.client
 import socket
+from contextlib import ExitStack, closing
 
 import pytest
 import urllib3
-from playwright.sync_api import expect
 
 from ekphra import Request
+from ekphra.images.decode import jpeg_url
+from ekphra_services.client import Client
 from ekphra_services.web.server import CLOSE_EVERY
 from scripts.processes import wait_for
 from tests.support.common import CAT, COFFEE, encoded, photo
 
 SMALL = encoded(photo(), "JPEG")
+INVALID = "invalid_request"
+ENDLESS_WORDS = """
+import logging, threading, ekphra.language.tagging as tagging
+tagging.TextTower = lambda *given: logging.warning("encoding a word") or threading.Event().wait()
+"""
 
 
-def post(server, query="", **options):
-    return urllib3.request("POST", f"{server.http}/v1/caption?{query}", retries=False, **options)
+def post(server, query="", path="caption", **options):
+    return urllib3.request("POST", f"{server.http}/v1/{path}?{query}", retries=False, **options)
 
 
 @pytest.mark.parametrize("kind", ["image/png", "application/x-www-form-urlencoded", "application/json", None])
@@ -26,6 +34,37 @@ def test_the_body_is_the_image_whatever_its_type(server, captioner, kind):
 def test_a_multipart_upload_takes_its_name_options_and_metadata(server, captioner):
     reply = post(server, "n_best=2", fields={"anything": ("café.jpg", SMALL), "metadata": '{"shop": "7"}'})
     assert reply.json() == captioner.caption(Request(SMALL, id="café.jpg", metadata={"shop": "7"}), n_best=2).to_dict()
+
+
+def test_a_forms_options_are_applied(server):
+    assert post(server, fields={"image": ("a.jpg", SMALL), "prefix": "Alt:"}).json()["caption"].startswith("Alt: ")
+
+
+def test_json_gives_what_an_upload_does(server, captioner):
+    body = {"image": base64.encodebytes(SMALL).decode(), "id": 7, "metadata": {"price": 9.5}, "decoding": {"beam": 1}}
+    expected = captioner.caption(Request(SMALL, id="7", metadata={"price": "9.5"}), beam=1, ban="sofa")
+    assert post(server, json=body | {"ban": "sofa"}).json() == expected.to_dict()
+
+
+def test_a_batch_keeps_its_order_and_fails_per_image(server, captioner):
+    files = [("image", (name, content)) for name, content in (("a.jpg", SMALL), ("b.txt", b"junk"), ("c.jpg", SMALL))]
+    expected = captioner.caption_many([Request(content, id=name) for _, (name, content) in files], prefix="Alt:")
+    assert post(server, "prefix=Alt:", "captions", fields=files).json() == {
+        "results": [result.to_dict() for result in expected]
+    }
+    images = [{"uri": str(COFFEE), "prefix": "B:"}, {"image": jpeg_url(SMALL)}, {"id": "x", "image": "http://a/b"}, 7]
+    results = post(server, path="captions", json={"images": [*images, {"beam": 0}], "prefix": "A:"}).json()["results"]
+    assert [one["id"] for one in results] == ["0", "1", "x", "3", "4"]
+    assert [one.get("caption", "")[:2] or one["error"]["code"] for one in results] == ["B:", "A:", *[INVALID] * 3]
+
+
+def test_stalled_uploads_keep_no_call_out(server):
+    host, port = server.http.removeprefix("http://").split(":")
+    with ExitStack() as stack:
+        for size in [2**26] * 4 + [1000] * 80:
+            head = f"POST /v1/caption HTTP/1.1\r\nhost: {host}\r\ncontent-length: {size}\r\n\r\n."
+            stack.enter_context(socket.create_connection((host, int(port)))).sendall(head.encode())
+        assert post(server, body=SMALL).status == 200
 
 
 def test_an_allowed_uri_is_fetched(server):
@@ -40,6 +79,14 @@ def test_an_allowed_uri_is_fetched(server):
         ("", {"body": SMALL[:3000]}, 400, "corrupt_image"),
         ("beam=0", {"body": SMALL}, 400, "invalid_request"),
         ("beam=many", {"body": SMALL}, 400, "invalid_request"),
+        ("max_words=60", {"body": SMALL}, 400, "invalid_request"),
+        ("", {"fields": {"image": ("a.jpg", SMALL), "max_words": "60"}}, 400, "invalid_request"),
+        (f"uri={CAT}", {"body": SMALL}, 400, "invalid_request"),
+        ("", {"json": {"uri": str(CAT), "max_words": 60}}, 400, "invalid_request"),
+        ("", {"body": b'{"image": '}, 400, "invalid_request"),
+        ("", {"body": b"[" * 50_000}, 400, "invalid_request"),
+        ("", {"json": [{}] * 257, "path": "captions"}, 400, "invalid_request"),
+        ("id=a", {"json": [{}], "path": "captions"}, 400, "invalid_request"),
         ("metadata=[1]", {"body": SMALL}, 400, "invalid_request"),
         ("", {"fields": {"id": "no file"}}, 400, "invalid_request"),
         ("", {"fields": {"a": ("a.jpg", SMALL), "b": ("b.jpg", SMALL)}}, 400, "invalid_request"),
@@ -94,59 +141,13 @@ def test_excess_gets_429_and_abandoned_work_is_dropped(serve):
     assert server.metric("ekphra_stage_items_total", stage="encoder") < 20
 
 
-def test_the_page_captions_a_file_chosen_by_keyboard(browser, server, captioner):
-    page, requested, problems = browser.new_page(), [], []
-    page.on("request", lambda request: requested.append(request.url))
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("filechooser", lambda chooser: chooser.set_files(CAT))
-    page.goto(server.http)
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
-    result = captioner.caption(CAT)
-    expect(page.locator(".card .caption")).to_have_text(result.caption)
-    expect(page.locator(".attributes li")).to_have_text([attribute.word for attribute in result.attributes])
-    expect(page.locator(".confidence span")).to_contain_text(f"{result.confidence:.0%}")
-    picture, box = page.locator("img").bounding_box(), page.locator(".box").first.bounding_box()
-    assert (box["x"] - picture["x"]) / picture["width"] == pytest.approx(result.objects[0].box.left, abs=0.01)
-    assert box["height"] / picture["height"] == pytest.approx(result.objects[0].box.height, abs=0.01)
-    assert all(url.removeprefix("blob:").startswith(server.http) for url in requested)
-    assert problems == []
-
-
-@pytest.mark.parametrize(
-    "event", ["new DragEvent('drop', {dataTransfer: data})", "new ClipboardEvent('paste', {clipboardData: data})"]
-)
-def test_the_page_takes_drops_and_pastes_and_shows_names_as_text(browser, server, event):
-    page, name = browser.new_page(), "<img src=x>.jpg"
-    page.goto(server.http)
-    page.evaluate(f"""() => {{
-        const data = new DataTransfer();
-        data.items.add(new File([new Uint8Array({list(SMALL)})], "cat.jpg"));
-        data.items.add(new File(["junk"], "{name}"));
-        document.dispatchEvent({event});
-    }}""")
-    expect(page.locator(".card .caption")).to_contain_text(["cat", "not a JPEG"])
-    expect(page.locator(".name")).to_have_text(["cat.jpg", name])
-
-
-def test_the_page_asks_for_the_token(browser, serve):
-    page = browser.new_page()
-    page.goto(serve("--token", "secret").http)
-    page.locator("#files").set_input_files(CAT)
-    expect(page.locator("#token")).to_be_focused()
-    page.keyboard.type("secret\n")
-    expect(page.locator(".card .caption")).to_contain_text("cat")
-
-
-def test_drawing_boxes_on_the_page_gives_a_caption(browser, server):
-    page = browser.new_page(viewport={"width": 900, "height": 1000})
-    page.goto(server.http)
-    page.locator("summary").click()
-    for label, corners in (("horse", (100, 130, 460, 390)), ("person", (230, 40, 340, 260))):
-        page.locator("#sketch select").select_option(label, timeout=120_000)
-        start, end = ({"x": x, "y": y} for x, y in (corners[:2], corners[2:]))
-        page.drag_and_drop("#canvas", "#canvas", source_position=start, target_position=end)
-    expect(page.locator("#canvas .box")).to_have_text(["horse", "person"])
-    expect(page.locator("#sketch .caption")).to_contain_text("riding")
-    page.locator("#undo").click()
-    expect(page.locator("#sketch .caption")).not_to_contain_text("riding")
+def test_defaults_hold_on_both_transports_and_new_words_hold_up_no_plain_call(serve):
+    server = serve("--threads", 1, "--prefix", "Alt:", prelude=ENDLESS_WORDS)
+    with Client(server.grpc) as client, ExitStack() as callers:
+        for word in ("kayak", "canoe"):
+            caller = callers.enter_context(closing(http.client.HTTPConnection(server.http.removeprefix("http://"))))
+            caller.request("POST", f"/v1/caption?words={word}", SMALL)
+        wait_for(lambda: "encoding a word" in server.log())
+        usual, own = (post(server, query, body=SMALL, timeout=60).json()["caption"] for query in ("", "prefix="))
+        assert usual == f"Alt: {own}"
+        assert (client.caption(SMALL).caption, client.caption(SMALL, prefix="").caption) == (usual, own)

@@ -13,7 +13,8 @@ from ekphra_services import wire
 from ekphra_services.cli.kafka_options import FromEnvironment
 from ekphra_services.cli.options import decoding_options, take_decoding
 from ekphra_services.v1 import result_pb2
-from ekphra_services.web.tickets import read_ticket
+from ekphra_services.v1.caption_service_pb2 import CaptionRequest
+from ekphra_services.web.tickets import from_pairs, read_ticket
 
 PROTO_KINDS = {
     FieldDescriptor.TYPE_UINT32: int,
@@ -45,7 +46,7 @@ def test_a_choice_wins_over_a_default_on_every_interface_even_if_it_is_the_usual
     for arrived in (
         pickle.loads(pickle.dumps(chosen)),
         wire.request_from_proto(wire.request_to_proto(Request(b"", decoding=chosen))).decoding,
-        read_ticket([("beam", "3"), ("sample", "false"), ("ban", ""), ("gender_neutral", "0")]).decoding,
+        read_ticket(from_pairs([("beam", "3"), ("sample", "false"), ("ban", ""), ("gender_neutral", "0")])).decoding,
         from_command_line("--beam=3", "--no-sample", "--ban=", "--no-gender-neutral"),
     ):
         assert arrived.over(SERVER) == Decoding(prefix="Alt:")
@@ -62,4 +63,6 @@ def test_a_phrase_in_a_variable_stays_whole():
 
 def test_a_name_that_is_no_option_is_refused():
     with pytest.raises(ValueError, match="max_words"):
-        read_ticket([("max_words", "60")])
+        from_pairs([("max_words", "60")])
+    newer = result_pb2.Decoding.FromString(b"\xa0\x06\x01")  # its field 100 is set
+    assert "100" in wire.request_from_proto(CaptionRequest(image=b".", decoding=newer)).error.message

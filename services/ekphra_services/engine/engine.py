@@ -15,6 +15,7 @@ from ekphra.models.model import Model
 from ekphra.runtimes import default_threads, select_runtime
 from ekphra.schema.errors import ErrorCode, ImageError, ModelError
 from ekphra.schema.items import Item, Request, Scene, Ticket, ticket_of
+from ekphra.schema.options import SEARCH, Decoding
 from ekphra.schema.results import Hit, Object, Result
 from ekphra.stages import STAGES, Stage
 from ekphra.stages.larger_model import LargerModelStage, PictureStage
@@ -23,11 +24,12 @@ from ekphra_services.engine.admission import Admission
 from ekphra_services.engine.batcher import Batcher, Priority
 from ekphra_services.engine.failures import Fault, classify
 from ekphra_services.engine.health import CAUSES, Health, Problem
+from ekphra_services.engine.new_words import NewWords
 from ekphra_services.engine.probe import Probe, sample_item
 from ekphra_services.inputs.fetcher import Fetcher
 from ekphra_services.inputs.sources import Sources
 from ekphra_services.telemetry import QUEUE_ITEMS, REQUEST_SECONDS, TOKENS, UNREADY, count, tracer
-from ekphra_services.wire import Reference
+from ekphra_services.wire import Reference, with_defaults
 
 if TYPE_CHECKING:
     from ekphra_services.store.store import Store
@@ -38,6 +40,7 @@ SLOW_CALLS = 8  # that may wait for the smallest larger model: more would outlas
 QUEUE_PER_SLOT = 16  # about a second of work on a CPU
 STALLED_SECONDS, STUCK_SECONDS = 120, 600  # with batches running and none finished: not ready, and not alive
 SLOW_STALLED_SECONDS = 1800
+LAYOUT = (*SEARCH, "ban", "prefix", "gender_neutral")  # the options that need no image
 
 Remote = Callable[[Request | Scene, Priority], Awaitable[Scene | Result]]
 
@@ -57,10 +60,11 @@ class Engine:
         layout_model: str = "layout",
         escalation: Escalation | None = None,
         store: "Store | None" = None,
+        defaults: Decoding = Decoding(),
     ) -> None:
         runtime = select_runtime(device)
         threads = threads or default_threads(runtime)
-        self.model, self.sources, self.store = model, sources, store
+        self.model, self.sources, self.store, self.defaults = model, sources, store, defaults
         self.larger, self._slow_calls = escalation and LargerModelStage(escalation, runtime), 0
         self._pictures = escalation and PictureStage(escalation, model.id, runtime)
         self.pipeline = (*STAGE_NAMES, LARGER_MODEL) if escalation else STAGE_NAMES
@@ -68,7 +72,8 @@ class Engine:
         self.admission, self._max_queue, self._remotes = Admission(0), max_queue, remotes
         self.resize(threads * runtime.batch_size)
         self._describer = cache(lambda: ThreadPoolExecutor(1).submit(Describer, layout_model, device=runtime))
-        self._batcher = Batcher(threads, runtime.batch_size)
+        self._layout_defaults = Decoding(**{name: value for name, value in defaults.given().items() if name in LAYOUT})
+        self._batcher, self._new_words = Batcher(threads, runtime.batch_size), NewWords()
         QUEUE_ITEMS.set_function(self._batcher.__len__)
         self.runtime, self.fetcher, self.health = runtime, Fetcher(sources), Health()
         if escalation:
@@ -83,11 +88,9 @@ class Engine:
         self.slots = slots
         self.admission.limit = self._max_queue or max(64, QUEUE_PER_SLOT * slots)
 
-    async def fetch(self, item: Item | Reference) -> Item:
-        return item  # type: ignore[return-value]
-
     async def run(self, item: Item | Reference, names: Sequence[str], priority: Priority) -> Item:
         """One attempt. Neighbouring hosted stages run back to back on one thread."""
+        item = with_defaults(item, self.defaults)
         if isinstance(item, Reference):
             async with contextlib.AsyncExitStack() as held:
                 try:
@@ -157,18 +160,20 @@ class Engine:
             raise ImageError(ErrorCode.UNAVAILABLE, str(error)) from error
 
     async def describe(self, objects: Sequence[Object], ticket: Ticket, transport: str) -> Result:
+        if option := ticket.decoding.for_larger_model:
+            raise ImageError(ErrorCode.INVALID_REQUEST, f"{option} is for a larger model, which reads no layouts")
         describer = await self.describer()
-        scene = describer.scene(objects, ticket)
+        scene = with_defaults(describer.scene(objects, ticket), self._layout_defaults)
         result = await self.run_stage(scene, describer.stage, Priority.CALL)
         assert isinstance(result, Result)
         return count(transport, result)
 
-    async def search(self, text: str, count: int) -> list[Hit]:
+    async def search(self, query: str | bytes, count: int) -> list[Hit]:
         if not self.store:
             raise ImageError(ErrorCode.INVALID_REQUEST, "this server was started without --store")
-        with self.admission.hold(0), REQUEST_SECONDS.labels("search").time():
+        with self.admission.hold(len(query)), REQUEST_SECONDS.labels("search").time():
             try:
-                return await asyncio.to_thread(self.store.search, text, count)
+                return await asyncio.to_thread(self.store.search, query, count)
             except (ModelError, OSError, RuntimeError) as error:
                 log.exception("A search failed")
                 raise ImageError(ErrorCode.UNAVAILABLE, f"the store can't be read: {type(error).__name__}") from error
@@ -176,13 +181,17 @@ class Engine:
     def close(self) -> None:
         if "_slow_batcher" in vars(self):
             self._slow_batcher.close(wait=False)
+        self._new_words.close()
         self._batcher.close()
 
     async def _run_hosted(self, item: Item, names: Sequence[str], priority: Priority) -> Item:
         """A failure that a good sample has too isn't the item's."""
 
         def run(item: Item, priority: Priority) -> Awaitable[Item]:
-            return asyncio.wrap_future(self._batcher.submit(item, [self.stages[name] for name in names], priority))
+            stages = [self.stages[name] for name in names]
+            if not isinstance(item, Result) and self._new_words.takes(item, stages):
+                return self._new_words.run(item, stages, priority)
+            return asyncio.wrap_future(self._batcher.submit(item, stages, priority))
 
         outcome = await run(item, priority)
         if classify(outcome) is not Fault.UNKNOWN:

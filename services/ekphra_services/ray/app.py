@@ -34,6 +34,11 @@ class Replica:
         finally:
             self._held -= len(items)
 
+    async def check_health(self) -> None:
+        """Serve replaces a replica that raises here."""
+        if cause := self._engine.health.why_not_alive():
+            raise RuntimeError(cause)
+
     async def record_autoscaling_stats(self) -> dict[str, int]:
         return {"items": self._held}
 

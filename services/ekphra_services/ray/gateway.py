@@ -9,8 +9,8 @@ from typing import Any
 from ray import serve
 from ray.exceptions import RayError
 
-from ekphra_services.engine.backoff import Backoff
 from ekphra_services.engine.engine import STAGE_NAMES, Engine
+from ekphra_services.engine.failures import Outage
 from ekphra_services.ray.app import build
 from ekphra_services.ray.stage import ServeStage
 from ekphra_services.telemetry import RAY_REPLICAS
@@ -23,14 +23,14 @@ RUNNING: Any = "RUNNING"  # Serve's own enumeration is private
 class Application:
     def __init__(self, name: str, model_id: str) -> None:
         """Wait until the application runs."""
-        self._name, backoff = name, Backoff("stage", application=name)
+        self._name, outage = name, Outage("stage", application=name)
         start = time.monotonic()
         while not (status := serve.status().applications.get(name)) or status.status != "RUNNING":
             reason = " ".join([status.message, *(one.message for one in status.deployments.values())]) if status else ""
             if status and status.status == "DEPLOY_FAILED":
                 raise OSError(f"Ray Serve couldn't start the stages: {reason}")
             slow = time.monotonic() - start > START_SECONDS
-            time.sleep(backoff.after(f"the application {name} isn't running yet. {reason}") if slow else 0.2)
+            time.sleep(outage.failed(f"the application {name} isn't running yet. {reason}") if slow else 0.2)
         self.stages = {stage: ServeStage(stage, name) for stage in STAGE_NAMES}
         served, self._slots = self.stages["encoder"].handle.describe.remote().result()
         if served != model_id:

@@ -23,6 +23,7 @@ STAGE_METHODS: dict[str, MethodDescriptor] = {
 }
 
 ERROR_TRAILER = "ekphra-error"
+SIZE_HEADER = "ekphra-bytes"  # a caller that says how large its message is needn't wait for a turn to send it
 MESSAGE_LIMIT = ("grpc.max_receive_message_length", MAX_BYTES + 2**20)
 STATUSES = {  # the rest are INVALID_ARGUMENT
     ErrorCode.NOT_FOUND: grpc.StatusCode.NOT_FOUND,
@@ -60,8 +61,9 @@ def stub(channel: Any, method: MethodDescriptor) -> Any:
     )
 
 
-def call_metadata(security: Security, **more: str) -> tuple[tuple[str, str], ...]:
-    return tuple((({"authorization": f"Bearer {security.token}"} if security.token else {}) | more).items())
+def call_metadata(security: Security, message: Any, **more: str) -> tuple[tuple[str, str], ...]:
+    token = {"authorization": f"Bearer {security.token}"} if security.token else {}
+    return tuple((token | {SIZE_HEADER: str(message.ByteSize())} | more).items())
 
 
 def image_error(error: Any) -> ImageError | None:

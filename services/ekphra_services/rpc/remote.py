@@ -31,7 +31,7 @@ class RemoteStage:
             message = self._request(input=wire.scene_to_proto(item))
         else:
             message = self._request(input=wire.request_to_proto(item), preview_sides=item.previews)
-        metadata = call_metadata(self._security, **trace_headers())
+        metadata = call_metadata(self._security, message, **trace_headers())
         try:
             response = await self._call(message, metadata=metadata, timeout=TIMEOUT)
         except grpc.aio.AioRpcError as error:

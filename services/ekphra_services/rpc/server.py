@@ -11,7 +11,6 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from ekphra.schema.errors import ErrorCode, ImageError
-from ekphra.schema.options import Decoding
 from ekphra_services.engine.engine import Engine
 from ekphra_services.kafka.gateway import KafkaGateway
 from ekphra_services.rpc.contract import (
@@ -20,9 +19,9 @@ from ekphra_services.rpc.contract import (
     MESSAGE_LIMIT,
     STAGE_METHODS,
     STATUSES,
-    call_shape,
 )
 from ekphra_services.rpc.handlers import CaptionService, StageService
+from ekphra_services.rpc.intake import FLOW_CONTROL, Intake
 from ekphra_services.security import Security
 from ekphra_services.telemetry import RESULTS, span
 
@@ -50,19 +49,20 @@ class GrpcServer:
     def __init__(
         self,
         engine: Engine,
-        defaults: Decoding,
         gateway: KafkaGateway | None,
         address: str,
         security: Security,
         connection_age: int,
     ):
         options = [MESSAGE_LIMIT, ("grpc.so_reuseport", 0), ("grpc.max_connection_age_ms", 1000 * connection_age)]
+        options += FLOW_CONTROL
         interceptors = [TokenCheck(security)] if security.token else []
         self._server = grpc.aio.server(interceptors=interceptors, options=options, maximum_concurrent_rpcs=MAX_CALLS)
-        captions = CaptionService(engine, defaults, gateway)
+        intake = Intake(engine.admission)
+        captions = CaptionService(engine, intake, gateway)
         services: list[Mapping[MethodDescriptor, Any]] = [
             {method: getattr(captions, method.name) for method in CAPTION_SERVICE.methods},
-            *({STAGE_METHODS[name]: StageService(engine, defaults, name)} for name in engine.stages),
+            *({STAGE_METHODS[name]: StageService(engine, intake, name)} for name in engine.stages),
         ]
         self._names = [next(iter(methods)).containing_service.full_name for methods in services]
         for name, methods in zip(self._names, services, strict=True):
@@ -99,6 +99,8 @@ class GrpcServer:
 
 
 def _handler(method: MethodDescriptor, function: Callable[..., Any]) -> Any:
+    """Every method is registered as taking a stream, or gRPC would read its message before the intake allows."""
+
     @asynccontextmanager
     async def around(context: Any) -> AsyncIterator[None]:
         try:
@@ -110,16 +112,17 @@ def _handler(method: MethodDescriptor, function: Callable[..., Any]) -> Any:
             status = STATUSES.get(error.code, grpc.StatusCode.INVALID_ARGUMENT)
             await context.abort(status, error.message, ((ERROR_TRAILER, error.code.value),))
 
-    async def unary(request: Any, context: Any) -> Any:
+    async def unary(messages: Any, context: Any) -> Any:
         async with around(context):
-            return await function(request, context)
+            return await function(context)
 
-    async def stream(request: Any, context: Any) -> None:
-        async with around(context), aclosing(function(request, context)) as responses:
+    async def stream(messages: Any, context: Any) -> None:
+        async with around(context), aclosing(function(context)) as responses:
             async for response in responses:
                 await context.write(response)
 
-    return getattr(grpc, f"{call_shape(method)}_rpc_method_handler")(
+    handler = grpc.stream_stream_rpc_method_handler if method.server_streaming else grpc.stream_unary_rpc_method_handler
+    return handler(
         stream if method.server_streaming else unary,
         GetMessageClass(method.input_type).FromString,
         GetMessageClass(method.output_type).SerializeToString,

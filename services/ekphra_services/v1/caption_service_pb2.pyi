@@ -100,12 +100,14 @@ class DescribeLayoutResponse(_message.Message):
     def __init__(self, result: _Optional[_Union[_result_pb2.Result, _Mapping]] = ...) -> None: ...
 
 class SearchRequest(_message.Message):
-    __slots__ = ("text", "count")
+    __slots__ = ("text", "count", "image")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
     text: str
     count: int
-    def __init__(self, text: _Optional[str] = ..., count: _Optional[int] = ...) -> None: ...
+    image: bytes
+    def __init__(self, text: _Optional[str] = ..., count: _Optional[int] = ..., image: _Optional[bytes] = ...) -> None: ...
 
 class SearchResponse(_message.Message):
     __slots__ = ("hits",)

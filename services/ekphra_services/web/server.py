@@ -40,9 +40,10 @@ class Guard:
         # With no token, another site's page could call through the user's browser, directly or by DNS rebinding.
         host = headers.get("host", "localhost")
         foreign = headers.get("origin", f"//{host}").partition("//")[2] != host
+        foreign |= headers.get("sec-fetch-site", "none") not in ("none", "same-origin")  # an <img> sends no origin
         rebound = self._local_only and not is_loopback(host if host.endswith("]") else host.rsplit(":", 1)[0])
         if not self._security.token and (foreign or rebound):
-            return _forbidden(403, "calls from other sites or by other host names need --token")
+            return _forbidden(403, "calls from other sites or by other host names are refused, unless a token is set")
         return None
 
 
@@ -51,7 +52,18 @@ def _forbidden(status: int, message: str, headers: dict[str, str] | None = None)
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, app: ASGIApp, host: str, port: int, security: Security, insecure: bool, grace: int) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        host: str,
+        port: int,
+        security: Security,
+        insecure: bool,
+        grace: int,
+        own_signals: bool = False,
+    ) -> None:
+        """Unless it has its `own_signals`, the process stops it, so as to drain all its transports together."""
+        self._own_signals = own_signals
         tls: dict[str, Any] = {"ssl_certfile": security.cert, "ssl_keyfile": security.key}
         if security.ca:
             tls |= {"ssl_ca_certs": str(security.ca), "ssl_cert_reqs": ssl.CERT_REQUIRED}
@@ -67,4 +79,5 @@ class HttpServer(uvicorn.Server):
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # the process drains all its transports together
+        with super().capture_signals() if self._own_signals else contextlib.nullcontext():
+            yield
