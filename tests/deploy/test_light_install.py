@@ -14,7 +14,7 @@ from ekphra.models.model import Model
 from ekphra.system.files import cache_folder
 from ekphra_services.client import Client
 from scripts.processes import Server
-from tests.support.common import CAT, REPOSITORY
+from tests.support.common import CAT, COFFEE, REPOSITORY
 
 MB = 10**6
 # A child's figures include its parent's memory, so a small parent takes them.
@@ -31,9 +31,12 @@ class Install:
         self._tool("hatchling", "build", "-t", "wheel", "-d", folder)
         self.wheel = next(folder.glob("*.whl"))
         self._tool("uv", "venv", "-q", "--python", sys.executable, folder / "venv")
-        self._tool("uv", "pip", "install", "-q", "--python", self.python, "-c", "constraints.txt", self.wheel)
+        self.add(self.wheel)
         (folder / "cache").mkdir()
         (folder / "cache/downloads").symlink_to(cache_folder("downloads"))
+
+    def add(self, *arguments):
+        self._tool("uv", "pip", "install", "-q", "--python", self.python, "-c", "constraints.txt", *arguments)
 
     def _tool(self, *arguments):
         subprocess.run([sys.executable, "-m", *arguments], cwd=REPOSITORY, check=True)
@@ -81,6 +84,14 @@ def test_it_takes_words(light, captioner):
     assert captioner.caption(CAT, words=["tabby"]).caption in light.run("caption", CAT, "--words", "tabby")
 
 
+def test_search_needs_its_own_extra_and_no_torch(light, monkeypatch):
+    light.add("--target", light.folder / "search", f"{light.wheel}[search]")
+    assert not (light.folder / "search/torch").exists()
+    monkeypatch.setitem(light.env, "PYTHONPATH", str(light.folder / "search"))
+    light.run("index", COFFEE, CAT, "--store", "photos")
+    assert CAT.name in light.run("search", "a cat", "--store", "photos").splitlines()[0]
+
+
 def test_it_serves_and_talks_to_kafka(light, stream, captioner, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "executable", str(light.python))
@@ -98,6 +109,9 @@ def test_it_serves_and_talks_to_kafka(light, stream, captioner, monkeypatch):
         ("gpu", ["caption", CAT, "--detector", "facebook/detr-resnet-50"]),
         ("yolo", ["caption", CAT, "--detector", "yolo.pt"]),
         ("vlm", ["caption", CAT, "--decoder", "HuggingFaceTB/SmolVLM-256M-Instruct"]),
+        ("search", ["index", CAT, "--store", "store"]),
+        ("search", ["search", "a cat", "--store", "."]),
+        ("s3", ["caption", "s3://photos/"]),
         ("ray", ["serve", "--ray"]),
         ("train", ["train", "--images", ".", "--output", "model"]),
     ],

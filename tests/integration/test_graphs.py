@@ -97,6 +97,14 @@ def test_another_architecture_names_the_extra_until_its_folder_has_graphs(tmp_pa
         Describer(folder, device="cpu")
 
 
+def test_a_damaged_download_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("EKPHRA_CACHE", str(tmp_path))
+    (path := tmp_path / "model.safetensors").write_bytes(b"half a file")
+    monkeypatch.setattr("ekphra.models.downloads.tower_file", lambda *_: path)
+    with pytest.raises(ModelError, match=r"delete .*model\.safetensors"):
+        OnnxRuntime().encoder(SIGLIP2)
+
+
 def test_a_vocabulary_that_does_not_fit_the_weights_finds_no_template():
     model = Model.load("layout")
     shorter = replace(model, vocabulary=replace(model.vocabulary, words=model.vocabulary.words[:-1]))

@@ -73,8 +73,11 @@ def tower_graph(config: EncoderConfig, tower: Tower) -> Path:
         path = tower_file(config, tower)
 
         def read(name: str, index: Any) -> np.ndarray:
-            with safetensors.safe_open(path, "numpy") as file:  # each time, or all that was read would stay mapped
-                return file.get_tensor(name) if index is ... else file.get_slice(name)[index]
+            try:
+                with safetensors.safe_open(path, "numpy") as file:  # each time, or all that was read would stay mapped
+                    return file.get_tensor(name) if index is ... else file.get_slice(name)[index]
+            except safetensors.SafetensorError as error:
+                raise ModelError(f"a download is damaged; delete {path} to fetch it again") from error
 
         return read
 
