@@ -15,7 +15,7 @@ COPY shared shared
 COPY services services
 COPY training training
 ENV UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1
-RUN uv pip install -c constraints.txt ".[codecs,s3,search]"
+RUN uv pip install -c constraints.txt ".[s3,search]"
 
 FROM light AS light-ray
 RUN uv pip install -c constraints.txt ".[ray]"

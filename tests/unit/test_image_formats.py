@@ -3,7 +3,6 @@
 import contextlib
 import io
 import struct
-import sys
 import zlib
 
 import imagecodecs
@@ -114,12 +113,6 @@ def test_a_jpeg_xl_gives_its_size_from_its_header(size, container):
 def test_a_huge_jpeg_xl_is_refused_from_its_header():
     square = (2 << 1) | (19_999 << 3) | (1 << 21)
     assert "20000x20000" in failure(b"\xff\x0a" + square.to_bytes(8, "little")).message
-
-
-def test_a_file_that_needs_the_codecs_extra_says_so(shared, monkeypatch):
-    monkeypatch.setitem(sys.modules, "imagecodecs", None)
-    error = failure(shared / "ordinary-files/photo.jxl")
-    assert error.code == ErrorCode.UNSUPPORTED_FORMAT and "[codecs]" in error.message
 
 
 def test_a_raw_file_is_read_upright_from_a_preview_that_is_large_enough():

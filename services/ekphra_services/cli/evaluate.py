@@ -84,7 +84,7 @@ def evaluate(
     if answers and boxes and opened.config.detector:
         scores |= average_precision([answer.objects for answer in answers], examples)
     if training_captions:
-        training = read_examples(None, training_captions)
+        training = read_examples(None, training_captions, reviewed=False)
         scores["novel"] = novelty(written.values(), training)
         if candidates := [one.caption for answer in answers for one in answer.candidates]:
             scores["novel in the n best"] = novelty(candidates, training)

@@ -1,7 +1,5 @@
 """Reading captioned images for `train` and `eval`."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +9,7 @@ from ekphra_services.cli.input_options import input_options, take_inputs
 from ekphra_services.cli.options import together
 
 if TYPE_CHECKING:
-    from ekphra_training.data.example import Example
+    from ekphra_services.examples import ExampleReader
 
 
 class DataSet(click.ParamType[str]):
@@ -35,11 +33,10 @@ example_options = together(
 )
 
 
-def take_reader(options: dict[str, Any]) -> "Callable[..., list[Example]]":
-    """Remove these options, and return `read_examples` with them applied."""
+def take_reader(options: dict[str, Any]) -> "ExampleReader":
+    """Remove these options, and return the reader that applies them."""
     from ekphra.datasets.listing import Inputs
+    from ekphra_services.examples import ExampleReader
     from ekphra_services.inputs.remote import Network
-    from ekphra_training.data.readers import read_examples
 
-    inputs = Inputs((), remote=Network(), **take_inputs(options))
-    return partial(read_examples, inputs=inputs, caption_column=options.pop("caption_column"))
+    return ExampleReader(Inputs((), remote=Network(), **take_inputs(options)), options.pop("caption_column"))

@@ -90,7 +90,7 @@ def train(
     read_examples = take_reader(options)
     examples = read_examples(images, captions, boxes)
     if model_captions:
-        examples = with_model_captions(examples, read_examples(images, [model_captions]))
+        examples = with_model_captions(examples, read_examples(images, [model_captions], reviewed=False))
     dev_boxes = dev_boxes or (None if dev_images else boxes)
     dev = read_examples(dev_images or images, dev_captions, dev_boxes) if dev_images or dev_captions else []
     job = Job(chosen, examples, dev, output.resolve(), base=start, **options).divided()

@@ -3,10 +3,8 @@
 import hashlib
 from dataclasses import dataclass, field
 
-from ekphra.datasets.entry import Entry, Place, file_stamp
+from ekphra.datasets.entry import Entry
 from ekphra.schema.errors import ImageError
-
-__all__ = ["Entry", "Loaded", "Place", "file_stamp"]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """What the command line's paths stand for, and loading their images ahead of use."""
 
 import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,16 +11,11 @@ from typing import Any
 from ekphra.datasets.entry import Entry, Place
 from ekphra.datasets.listing import Inputs
 from ekphra.images.decode import read_stream
-from ekphra.images.paths import find_images, path_id
-from ekphra.schema.items import Request
-from ekphra.schema.options import Decoding
-from ekphra.schema.results import Result
-from ekphra.system.parallel import map_batches
 from ekphra_services.inputs.entry import Loaded
 from ekphra_services.inputs.prefetch import fetch_all
 from ekphra_services.inputs.remote import Network, schedule_for
 
-STDIN, S3 = "-", "s3://"
+STDIN = "-"
 LOADS = 4  # files or members that are read at once, and so also held
 
 
@@ -56,44 +50,3 @@ def _uri_of(entry: Entry) -> str | None:
 
 def _read_standard_input() -> bytes:
     return read_stream(sys.stdin.buffer)
-
-
-def list_inputs(paths: Sequence[str], on_skip: Callable[[str], object] = lambda path: None) -> Iterator[str]:
-    for path in dict.fromkeys(paths):
-        if path.startswith(S3):
-            from ekphra_services.inputs.sources import Sources
-
-            yield from Sources().list_images(path)
-        else:
-            yield from [path] if path == STDIN else find_images(path, on_skip)
-
-
-def local_request(name: str, decoding: Decoding) -> Request:
-    return Request(read_stream(sys.stdin.buffer) if name == STDIN else name, id=path_id(name), decoding=decoding)
-
-
-def fetched_requests(names: Iterable[str], paths: Sequence[str], decoding: Decoding) -> Iterator[Request | Result]:
-    """Objects are downloaded ahead on several threads, and an outage is waited out."""
-    buckets = [S3 + path.split("/")[2] for path in paths if path.startswith(S3)]
-    if not buckets:
-        return (local_request(name, decoding) for name in names)
-
-    from ekphra_services.engine.backoff import Backoff
-    from ekphra_services.inputs.sources import Sources
-    from ekphra_services.wire import Reference
-
-    sources = Sources(buckets)
-
-    def fetch(batch: list[str]) -> list[Request | Result]:
-        (name,), backoff = batch, Backoff("source")
-        if not name.startswith(S3):
-            return [local_request(name, decoding)]
-        while True:
-            item = sources.resolve(Reference(name, id=name, decoding=decoding))
-            if not (isinstance(item, Result) and item.error and item.error.code.retryable):
-                return [item]
-            if not threading.main_thread().is_alive():  # the run was interrupted
-                return [item]
-            time.sleep(backoff.after(item.error.message))
-
-    return map_batches(fetch, names, 1, 8)

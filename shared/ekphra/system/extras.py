@@ -3,11 +3,10 @@
 from importlib.util import find_spec
 from typing import Literal
 
-Extra = Literal["codecs", "gpu", "search", "s3", "vlm", "ray", "train", "yolo"]
+Extra = Literal["gpu", "search", "s3", "vlm", "ray", "train", "yolo"]
 
 TORCH = ("torch", "transformers", "timm", "onnxscript")
 MODULES: dict[Extra, tuple[str, ...]] = {
-    "codecs": ("imagecodecs",),
     "gpu": TORCH,
     "search": ("lancedb",),
     "s3": ("boto3",),

@@ -5,7 +5,7 @@ from functools import partial
 from PIL import Image
 
 from ekphra.images.colour import from_array
-from ekphra.images.formats.opened import Opened, require_codecs
+from ekphra.images.formats.opened import Opened
 from ekphra.images.limits import check_area
 
 CODESTREAM = b"\xff\x0a"
@@ -15,7 +15,6 @@ HEADER_BYTES = 12
 
 
 def open_jxl(data: bytes) -> Opened:
-    require_codecs("JPEG XL")
     check_area(*(size := _size(_header(data))))
     return Opened(size, partial(_decode, data))
 

@@ -6,8 +6,6 @@ from typing import NamedTuple
 from PIL import Image
 
 from ekphra.images.hdr import Hdr
-from ekphra.schema.errors import ErrorCode, ImageError
-from ekphra.system.extras import has_extra, how_to_install
 
 
 class Size(NamedTuple):
@@ -28,8 +26,3 @@ class Opened(NamedTuple):
     held: int = 0  # pixels that the decoder holds, if they are more
     orientation: int = 0  # as EXIF numbers it, if the decoded image's own EXIF isn't to be asked
     hdr: Hdr | None = None
-
-
-def require_codecs(what: str) -> None:
-    if not has_extra("codecs"):
-        raise ImageError(ErrorCode.UNSUPPORTED_FORMAT, f"{what} needs {how_to_install('codecs')}")

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.ExifTags import Base
 
 from ekphra.images.colour import eight_bit, from_array, without_deep_grey
-from ekphra.images.formats.opened import Opened, require_codecs
+from ekphra.images.formats.opened import Opened
 from ekphra.images.limits import MAX_PIXELS, check_area
 from ekphra.schema.errors import ErrorCode, ImageError
 
@@ -51,12 +51,7 @@ def open_unusual(data: bytes) -> Opened:
 
 
 def _decode(page: Any) -> Image.Image:
-    try:
-        values = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (planes, height, width, samples)
-    except Exception as error:
-        if "imagecodecs" in str(error):
-            require_codecs("this TIFF's compression")
-        raise
+    values = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (planes, height, width, samples)
     values = values[0] if len(values) == 1 else np.moveaxis(values[..., 0], 0, 2)
     if page.photometric == CMYK:
         image = Image.frombytes("CMYK", values.shape[1::-1], eight_bit(values[..., :4]).tobytes())

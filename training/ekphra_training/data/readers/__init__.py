@@ -44,7 +44,9 @@ def read_examples(
     layouts = read_layouts(boxes) if boxes else {}
     columns = Columns(inputs.image_column, inputs.id_column, caption_column, finder.has)
     for source in captions or [str(images)]:
-        for name, one in _read(str(source), finder, columns) if isinstance(source, Location) else _named(source):
+        for name, one in (
+            _read(str(source), finder, columns) if isinstance(source, Location) else _found(source, finder)
+        ):
             if inputs.exclusions.match(name) or not inputs.shard.has(name):
                 continue
             texts = tuple(text for text in one.captions if re.search(r"[^\W_]", text))
@@ -116,5 +118,9 @@ def _read_file(file: File, columns: Columns) -> list[tuple[str, Example]] | None
     return read_tokens(text) or read_table(read_delimited(io.StringIO(text, newline=""), wanted), columns)
 
 
-def _named(examples: Iterable[Example]) -> Iterator[tuple[str, Example]]:
-    return ((str(one.id), one) for one in examples)
+def _found(examples: Iterable[Example], finder: Finder) -> Iterator[tuple[str, Example]]:
+    """An image that has been moved is looked for by its id."""
+    for one in examples:
+        name = str(one.id)
+        name = os.path.relpath(name, finder.folder) if finder.folder in Path(name).parents else name
+        yield name, one if one.has_image or not finder.has(name) else finder.place(one, name)

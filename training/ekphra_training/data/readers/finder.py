@@ -35,7 +35,7 @@ class Finder:
     def has(self, name: str) -> bool:
         return bool(self._in_folder(name) or self._near(name))
 
-    def place(self, example: Example, name: str, file: File) -> Example:
+    def place(self, example: Example, name: str, file: File | None = None) -> Example:
         """The name may differ in case, lack the suffix, or have more or fewer folders. An absent file keeps it."""
         if path := self._in_folder(name):
             return replace(example, path=path)
@@ -43,10 +43,11 @@ class Finder:
             raise ValueError(
                 f"{name} could be {near[0].path} or {near[1].path}: give its whole path under {self._images}"
             )
-        if not (near or is_remote(name) or (name and not self._images)):
+        if not near and file and (is_remote(name) or (name and not self._images)):
+            near = [Example.of(named_entry(name, file, self.inputs.remote), ())]
+        if not near:
             return replace(example, path=Path(self._images or "", name))
-        found = near[0] if near else Example.of(named_entry(name, file, self.inputs.remote), ())
-        return replace(example, path=found.path, load=found.load)
+        return replace(example, path=near[0].path, load=near[0].load)
 
     def _in_folder(self, name: str) -> Path | None:
         return self.folder / name if self.folder and os.path.isfile(self.folder / name) else None  # noqa: PTH113
