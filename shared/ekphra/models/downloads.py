@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from filelock import FileLock
 from huggingface_hub import constants, get_session, hf_hub_url, try_to_load_from_cache
-from huggingface_hub.utils import build_hf_headers, httpx
+from huggingface_hub.utils import build_hf_headers, httpx  # type: ignore[attr-defined]
 from tqdm import tqdm
 
 from ekphra.models.config import EncoderConfig, Tower

@@ -18,9 +18,10 @@ class WholeAttention(pattern.RewriteRuleClassBase):
         attended = op.Attention(*heads, mask, _outputs=["attended"])
         return op.Reshape(op.Transpose(attended, perm=SWAP), pattern.ANY_VALUE, _outputs=["joined"])
 
-    def check(self, context: Any, query: Any, key: Any, value: Any, mask: Any, joined: Any, **_: Any) -> Any:
+    def check(self, op: Any, *_: Any, **found: Any) -> Any:
+        mask, joined = found["mask"], found["joined"]
         hides = mask is not None and not (mask.const_value is not None and _all_true(mask.const_value))
-        whole = all(x.shape == joined.shape and len(x.shape) == 3 for x in (query, key, value))
+        whole = len(joined.shape) == 3 and all(found[name].shape == joined.shape for name in ("query", "key", "value"))
         return pattern.MatchResult() if whole and not hides else pattern.MatchResult().fail("another form")
 
     def rewrite(self, op: Any, query: Any, key: Any, value: Any, attended: Any, **_: Any) -> Any:
