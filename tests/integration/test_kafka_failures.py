@@ -142,13 +142,13 @@ def test_an_output_that_refuses_a_result_or_all_of_them_or_is_deleted(stream, cl
 
     limit(80)
     wait_for(lambda: stream.send([("any", b"any")]) or worker.health.why_not_ready())
-    assert f"{stream.route.results} didn't take a record: MessageSizeTooLarge" in worker.health.why_not_ready()
+    assert f"{stream.route.results} refuses the result (MessageSizeTooLarge" in worker.health.why_not_ready()
     assert worker.health.why_not_alive() is None
 
     client.delete_topics([stream.route.results])
     stream.send([("after", b"after")])
     wait_for(lambda: stream.lag() == 0)
-    assert b"after" in [record.key for record in stream.read()]
+    assert dict(outcomes(stream.results(2))) == {"any": "any", "after": "after"}
 
 
 def test_a_header_name_that_is_not_utf8_fails_its_record_alone(stream):

@@ -37,7 +37,7 @@ class Lane:
     seconds: float  # a fetch has this long, and a second more for each MIN_RATE bytes that have come
 
 
-CALLS, FIRST_ATTEMPTS, RETRIES = Lane("calls", 20), Lane("first attempts", 5), Lane("retries", 30)
+CALLS, FIRST_ATTEMPTS, RETRIES = Lane("calls", 20), Lane("first attempts", 5), Lane("retries", 20)
 
 
 @dataclass

@@ -6,21 +6,19 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any, Protocol
 
 from opentelemetry.trace import SpanKind
 
 from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra.schema.items import Item, Request, Ticket
-from ekphra.schema.results import Result
 from ekphra_services.engine.batcher import Priority
 from ekphra_services.engine.engine import Engine
 from ekphra_services.engine.failures import Fault, Schedule, StageRetries, classify
 from ekphra_services.inputs.fetcher import FIRST_ATTEMPTS, RETRIES
 from ekphra_services.kafka import records
 from ekphra_services.kafka.delivery import Delivery, Envelope
-from ekphra_services.kafka.producer import REFUSED, TOO_LARGE
+from ekphra_services.kafka.producer import REFUSED
 from ekphra_services.kafka.records import Parking, Record
 from ekphra_services.kafka.topology import Topology
 from ekphra_services.telemetry import WAITS, span, trace_headers
@@ -68,7 +66,8 @@ class Handler:
                     ErrorCode.UNAVAILABLE, "the source failed, and it can't be parked"
                 )
             passing_on = outcome is item and not self._topology.first and envelope.origin != envelope.source
-            return await self._deliver(envelope, outcome, has_letter=passing_on)
+            assert not isinstance(outcome, Request)
+            return await self._delivery.deliver(envelope, outcome, has_letter=passing_on)
 
     def _open(self, record: Record, source: str, parked: bool) -> tuple[Envelope, Item | Reference | None]:
         """The item is None for a tombstone."""
@@ -129,20 +128,3 @@ class Handler:
             return turn.compute(item, lambda: self._engine.run(item, self._topology.stages, Priority.BACKLOG))
 
         return self._engine.settle(item, await self._retries.run(step, record=envelope.source))
-
-    async def _deliver(self, envelope: Envelope, outcome: Item | None, has_letter: bool) -> None:
-        """An error that an earlier stage is passing on has its dead letter already."""
-        assert not isinstance(outcome, Request)
-        failure = outcome.error if isinstance(outcome, Result) else None
-        if failure and not has_letter:
-            await self._delivery.dead_letter(envelope, failure)
-        try:
-            await self._delivery.forward(envelope, outcome)
-        except REFUSED as error:
-            code = ErrorCode.TOO_LARGE if isinstance(error, TOO_LARGE) else ErrorCode.INVALID_REQUEST
-            refusal = Ticket(id=envelope.id[:256]).fail(code, f"the topic refuses its result: {type(error).__name__}")
-            assert refusal.error
-            if not failure:
-                await self._delivery.dead_letter(envelope, refusal.error)
-            bare = replace(envelope, record=records.bare(envelope.record), id=refusal.id)
-            await self._delivery.forward(bare, refusal, may_refuse=False)
