@@ -128,6 +128,7 @@ def test_a_broker_restart_loses_nothing_and_is_reported_meanwhile(own_broker, se
     try:
         wait_for(lambda: worker.metric("ekphra_unready", cause="broker"))
         assert [urllib3.request("GET", worker.http + path).status for path in ("/healthz", "/readyz")] == [200, 503]
+        assert urllib3.request("GET", f"{worker.http}/readyz").data.startswith(b"broker: ")
         start = time.monotonic()
         assert stopped.stop() == 0 and time.monotonic() - start < 30
     finally:

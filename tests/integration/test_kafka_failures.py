@@ -3,22 +3,26 @@
 import asyncio
 import json
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer
+from prometheus_client import REGISTRY
 
 from ekphra.stages import STAGES
 from ekphra_services.engine import health, probe
 from ekphra_services.engine.engine import STAGE_NAMES
 from ekphra_services.inputs.fetcher import Lane
 from ekphra_services.kafka import admin, handler, monitor, records
+from ekphra_services.kafka.indexer import Indexer
 from ekphra_services.kafka.reader import Reader
 from ekphra_services.kafka.replay import replay
+from ekphra_services.store.writer import open_writer
 from scripts import no_work
 from scripts.image_host import ImageHost
 from scripts.processes import wait_for
+from tests.support.streams import load_model
 
 COMPACTED = {"cleanup.policy": "compact"}
 
@@ -114,6 +118,40 @@ def test_on_a_plain_topic_a_parked_record_follows_its_key_with_an_earlier_stamp(
     assert [result.id for result in stream.results(36)] == [*map(str, range(1, 36)), "0"]
     stamps = [records.stamp(record) for record in stream.read()]
     assert stamps[-1:] + stamps[:-1] == sorted(set(stamps))
+
+
+def test_a_store_forgets_tombstones_and_bad_images_and_keeps_the_newest_result(stream, host, tmp_path):
+    down, good = f"{host.url}/down", host.url
+    stream.send([link("changed", down, sku=1, v=1), link("deleted", good, sku=2), link("parked", down, sku=3)])
+    stream.send([link("changed", good, sku=1, v=2), ("deleted", None), ("parked", None), link("lost", good, sku=4)])
+    stream.send([link("lost", f"{host.url}/404", sku=4)])
+    stream.work(uri_field="url", id_field="sku")
+    wait_for(lambda: len(stream.read()) == 6)
+    host.down = False
+    wait_for(lambda: len(stream.read()) == 8)
+
+    async def index():
+        running = asyncio.create_task((indexer := Indexer(stream.route, lambda: nullcontext(writer))).run())
+        group = stream.cluster.topic("index", writer.store.manifest.id)
+        await asyncio.to_thread(wait_for, lambda: stream.lag(stream.route.results, group) == 0)
+        indexer.stop()
+        await running
+
+    with open_writer(tmp_path, load_model("fast").config.encoder, None, "cpu") as writer:
+        asyncio.run(index())
+        (row,) = writer.store.table.to_arrow().to_pylist()
+    assert (row["id"], json.loads(row["result"])["metadata"]) == ("1", {"v": "2"})
+
+
+def test_finished_records_that_cannot_be_deleted_are_reported_and_stop_nothing(stream, monkeypatch):
+    monkeypatch.setattr(monitor, "ROUNDS_A_CLEANUP", 1)
+    (topic,) = stream.handoffs(runs := [STAGE_NAMES[:1], STAGE_NAMES[1:]])
+    stream.create({topic: COMPACTED})  # which refuses deletion, as a missing ACL does
+    stream.send_texts(2)
+    workers = [stream.work(stages) for stages in runs]
+    stream.check_texts(2)
+    wait_for(lambda: REGISTRY.get_sample_value("ekphra_kafka_cleanup_failing", {"topic": topic}))
+    assert workers[1].health.why_not_ready() is None
 
 
 def test_an_internal_error_is_the_records_unless_a_good_sample_fails_too(stream, monkeypatch):

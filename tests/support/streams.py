@@ -79,10 +79,10 @@ class Stream:
     def handoffs(self, runs):
         return [self.route.before(stages[0], load_model("fast").id) for stages in runs[1:]]
 
-    def lag(self, own_topic=None):
-        """Of the first stage, or of the group that reads one of Ekphra's own topics."""
+    def lag(self, topic=None, group=None):
+        """Of the first stage, or on another topic, whose group has its name unless one is given."""
         with closing(Admin(self.cluster)) as admin:
-            unfinished = admin.unfinished(own_topic or self.route.first_group, [own_topic or self.route.requests])
+            unfinished = admin.unfinished(group or topic or self.route.first_group, [topic or self.route.requests])
         return sum(map(len, unfinished.values()))
 
     def send(self, entries, topic=None, **options):

@@ -67,7 +67,7 @@ class Delivery:
         """Return the topic's refusal, if any. Results pass through later stages, to stay in order with their key."""
         engine, stage, record = self._engine, self._topology.next_stage, envelope.record
         if isinstance(outcome, Result) and self._topology.stages[-1] == STAGE_NAMES[-1]:
-            record = records.with_vector(record, outcome, engine.model.config.encoder)
+            record = records.with_vector(record, outcome, engine.model.config)
         optional = bool(stage and engine.is_optional(stage))
         onward = stage and (not optional or (outcome and engine.wants(stage, outcome)))
         topic = (onward and self._topology.next_topic) or envelope.output

@@ -74,6 +74,7 @@ class Indexer:
 def _apply(consumed: list[Any], writer: Writer) -> None:
     """A tombstone removes its key, and so does news that the key's image has become bad."""
     entries, removed, passed_over = [], dict[str, int](), 0
+    manifest = writer.store.manifest
 
     def remove(name: str, stamp: int) -> None:
         removed[name] = max(stamp, removed.get(name, 0))
@@ -85,13 +86,13 @@ def _apply(consumed: list[Any], writer: Writer) -> None:
         record = Record.of(one)
         if not result.error:
             try:
-                stamp, pooled = records.read_vector(record, writer.store.manifest.encoder)
-                entries.append(Entry(replace(result, pooled=pooled), stamp))
+                stamp, pooled = records.read_vector(record, manifest.encoder, manifest.backbone)
+                entries.append(Entry(replace(result, pooled=pooled), stamp, key=records.key_text(one.key or b"")))
             except ValueError:
                 passed_over += 1
         elif classify(result) is Fault.ITEM and result.error.code != ErrorCode.INVALID_REQUEST:
             remove(result.id, records.stamp(record) - 1)  # its own replay has its stamp
     writer.write(entries)
-    writer.remove(removed)
+    writer.forget(removed)
     if passed_over:
         log.warning("%d results aren't indexed: they have no vector from the store's encoder", passed_over)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from google.protobuf.message import DecodeError
 
-from ekphra.models.config import EncoderConfig
+from ekphra.models.config import EncoderConfig, ModelConfig
 from ekphra.models.model import encoder_id
 from ekphra.schema.errors import ErrorCode
 from ekphra.schema.features import Features
@@ -28,6 +28,7 @@ ORIGIN, SOURCE, REPLAY_TO, ERROR, MESSAGE, OMITTED, VECTOR = (
 )
 STAMP = "ekphra-stamp"  # when the first stage took the request, in nanoseconds. It orders a key's outcomes.
 LATE = "ekphra-late"  # on a record that later ones of its key may have overtaken
+BACKBONE = "ekphra-backbone"  # what read the pixels: the vector's encoder, or a student of it
 RETRY = "ekphra-retry"
 OUTPUT = "ekphra-output"  # on a tombstone between stages, which has no value to name its output topic
 VECTOR_FORMAT = RETRY_FORMAT = "1"
@@ -169,7 +170,7 @@ def result_record(request: Record, result: Result | None, protobuf: bool) -> Rec
         return request.with_headers(changes)
     value = wire.result_to_proto(result).SerializeToString() if protobuf else result.to_json().encode()
     if result.error:
-        changes[VECTOR] = None
+        changes |= dict.fromkeys([VECTOR, BACKBONE])
     if protobuf or request.is_protobuf:
         changes[CONTENT_TYPE] = PROTOBUF if protobuf else JSON
     return replace(request, value=value).with_headers(changes)
@@ -181,18 +182,20 @@ def bare(request: Record) -> Record:
     return Record(key, b"").with_headers({name: request.texts.get(name) for name in (STAMP, LATE)})
 
 
-def with_vector(request: Record, result: Result, encoder: EncoderConfig) -> Record:
+def with_vector(request: Record, result: Result, config: ModelConfig) -> Record:
     """What a store needs beyond the result: the format, the encoder, the stamp, and the pooled vector."""
-    parts = VECTOR_FORMAT, encoder_id(encoder), str(stamp(request)), base64.b64encode(result.pooled).decode()
-    return request.with_headers({VECTOR: None if result.error else " ".join(parts)})
+    parts = VECTOR_FORMAT, encoder_id(config.encoder), str(stamp(request)), base64.b64encode(result.pooled).decode()
+    return request.with_headers({VECTOR: " ".join(parts), BACKBONE: encoder_id(config.backbone)})
 
 
-def read_vector(record: Record, encoder: EncoderConfig) -> tuple[int, bytes]:
+def read_vector(record: Record, encoder: EncoderConfig, backbone: EncoderConfig | None) -> tuple[int, bytes]:
     """The stamp, and the vector, which a blank image lacks. Raises `ValueError` unless it is this encoder's."""
     form, source, time, text = record.texts.get(VECTOR, "").split(" ")
     pooled, nanoseconds = base64.b64decode(text), int(time)
     if (form, source) != (VECTOR_FORMAT, encoder_id(encoder)) or len(pooled) not in (0, 4 + encoder.width):
         raise ValueError("the vector is another encoder's")
+    if backbone and record.texts.get(BACKBONE) not in (None, encoder_id(backbone)):
+        raise ValueError("the vector is another backbone's")
     if not 0 <= nanoseconds < 2**63 or (pooled and not 0 < Features.unpack(pooled).scales[0] < 1e4):
         raise ValueError("a number is out of range")
     return nanoseconds, pooled
