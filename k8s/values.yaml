@@ -47,8 +47,8 @@ kafka:
   # For an outside broker:
   tls: false
   caSecret: "" # key `ca.crt`
-  sasl: "" # PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512
-  saslSecret: "" # keys `username` and `password`
+  sasl: "" # PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER
+  saslSecret: "" # keys `username` and `password`; for OAUTHBEARER they are the client's, beside `tokenUrl` and `scope`
   strimzi:
     replicas: 3
     storage: 200Gi

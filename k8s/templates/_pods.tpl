@@ -90,6 +90,10 @@ env:
   - {name: EKPHRA_KAFKA_USERNAME, valueFrom: {secretKeyRef: {name: {{ quote $kafka.usernameSecret }}, key: username}}}
   - {name: EKPHRA_KAFKA_PASSWORD, valueFrom: {secretKeyRef: {name: {{ quote $kafka.passwordSecret }}, key: password}}}
   {{- end }}
+  {{- if eq $kafka.sasl "OAUTHBEARER" }}
+  - {name: EKPHRA_KAFKA_OAUTH_URL, valueFrom: {secretKeyRef: {name: {{ quote $kafka.passwordSecret }}, key: tokenUrl}}}
+  - {name: EKPHRA_KAFKA_OAUTH_SCOPE, valueFrom: {secretKeyRef: {name: {{ quote $kafka.passwordSecret }}, key: scope}}}
+  {{- end }}
   {{- with $values.largerModel.keySecret }}
   - {name: EKPHRA_VLM_KEY, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: key}}}
   {{- end }}

@@ -14,6 +14,10 @@ spec:
     - {parameter: username, name: {{ quote $kafka.usernameSecret }}, key: username}
     - {parameter: password, name: {{ quote $kafka.passwordSecret }}, key: password}
     {{- end }}
+    {{- if eq $kafka.sasl "OAUTHBEARER" }}
+    - {parameter: oauthTokenEndpointUri, name: {{ quote $kafka.passwordSecret }}, key: tokenUrl}
+    - {parameter: scopes, name: {{ quote $kafka.passwordSecret }}, key: scope}
+    {{- end }}
     {{- with $kafka.caSecret }}
     - {parameter: ca, name: {{ quote . }}, key: ca.crt}
     {{- end }}
@@ -45,7 +49,7 @@ spec:
         # Or a partition with no commit counts all that it ever held as lag, expired records included.
         scaleToZeroOnInvalidOffset: "true"
         tls: {{ ternary "enable" "disable" $kafka.tls }}
-        sasl: {{ get (dict "" "none" "PLAIN" "plaintext" "SCRAM-SHA-256" "scram_sha256" "SCRAM-SHA-512" "scram_sha512") $kafka.sasl }}
+        sasl: {{ get (dict "" "none" "PLAIN" "plaintext" "SCRAM-SHA-256" "scram_sha256" "SCRAM-SHA-512" "scram_sha512" "OAUTHBEARER" "oauthbearer") $kafka.sasl }}
       {{- if $secured }}
       authenticationRef: {name: {{ $.Release.Name }}}
       {{- end }}

@@ -16,7 +16,7 @@ from PIL import Image
 
 from ekphra.describer import read_layout
 from ekphra.images.decode import check_length, read_file, square_png
-from ekphra.requests import as_request, as_requests
+from ekphra.requests import AnyImage, as_request, as_requests
 from ekphra.schema.errors import ImageError
 from ekphra.schema.items import Request, Source
 from ekphra.schema.options import Decoding
@@ -57,13 +57,13 @@ class AsyncClient:
         self._security, self._concurrency, self._side = security, concurrency, 0
         self._retries, self._timeout = Schedule(0.05, 2, 0.9 * (timeout or RETRY_SECONDS)), timeout or CALL_SECONDS
 
-    async def caption(self, image: Source | Request, **decoding: Any) -> Result:
+    async def caption(self, image: AnyImage, **decoding: Any) -> Result:
         """A string with :// in it is a URI for the server to fetch."""
         request = as_request(image, "", Decoding(**decoding))
         return await self._caption(request, await self._message(request))
 
     async def caption_many(
-        self, images: Source | Iterable[Source | Request] | AsyncIterable[Source | Request], **decoding: Any
+        self, images: AnyImage | Iterable[AnyImage] | AsyncIterable[AnyImage], **decoding: Any
     ) -> AsyncIterator[Result]:
         """Lazily and in order. Each image is a call of its own, so that they spread over all replicas."""
         requests = _requests(images, Decoding(**decoding))
@@ -94,7 +94,7 @@ class AsyncClient:
         response = await self._call("DescribeLayout", api.DescribeLayoutRequest(objects=objects, decoding=options))
         return wire.result_from_proto(response.result)
 
-    async def submit(self, image: Source | Request, **decoding: Any) -> str:
+    async def submit(self, image: AnyImage, **decoding: Any) -> str:
         """Queue an image on the server's Kafka, and return the id that its result will have."""
         request = as_request(image, os.urandom(16).hex(), Decoding(**decoding))  # a retry must keep the id
         return (await self._call("Submit", api.SubmitRequest(request=await self._message(request)))).id
@@ -159,6 +159,8 @@ class AsyncClient:
         return wire.request_to_proto(replace(request, image=await self._bytes(request.image)))
 
     async def _bytes(self, image: Source) -> bytes:
+        if isinstance(image, ImageError):
+            raise image
         if isinstance(image, Image.Image):
             self._side = self._side or (await self.info()).image_side
             image = await asyncio.to_thread(square_png, image, self._side)
@@ -188,8 +190,8 @@ async def _requests(images: Any, decoding: Decoding) -> AsyncIterator[Request]:
     places = itertools.count()
     async for image in images:
         for request in as_requests([image], decoding):
-            place = str(next(places))
-            yield request if isinstance(image, Request | str | os.PathLike) else replace(request, id=place)
+            named, place = isinstance(image, Request) or isinstance(request.image, str | os.PathLike), next(places)
+            yield request if named else replace(request, id=str(place))
 
 
 def _passing(error: Any) -> bool:
@@ -208,16 +210,16 @@ class Client:
         threading.Thread(target=self._loop.run_forever, name="ekphra-client", daemon=True).start()
         self._client = self._wait(connect())
 
-    def caption(self, image: Source | Request, **decoding: Any) -> Result:
+    def caption(self, image: AnyImage, **decoding: Any) -> Result:
         return self._wait(self._client.caption(image, **decoding))
 
-    def caption_many(self, images: Source | Iterable[Source | Request], **decoding: Any) -> Iterator[Result]:
+    def caption_many(self, images: AnyImage | Iterable[AnyImage], **decoding: Any) -> Iterator[Result]:
         return self._each(self._client.caption_many(images, **decoding))
 
     def describe(self, layout: Any, **decoding: Any) -> Result:
         return self._wait(self._client.describe(layout, **decoding))
 
-    def submit(self, image: Source | Request, **decoding: Any) -> str:
+    def submit(self, image: AnyImage, **decoding: Any) -> str:
         return self._wait(self._client.submit(image, **decoding))
 
     def watch_results(self, cursor: str = "", id_prefix: str = "") -> Iterator[tuple[Result, str]]:

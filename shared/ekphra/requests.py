@@ -31,7 +31,7 @@ def as_requests(images: AnyImage | Iterable[AnyImage], decoding: Decoding) -> It
 def as_request(image: AnyImage, fallback_id: str, decoding: Decoding) -> Request:
     """A file object is read at once, as its owner may close it. What holds no image becomes that request's error."""
     if isinstance(image, Request):
-        chosen = decoding if image.decoding == Decoding() else image.decoding
+        chosen = image.decoding if image.decoding.given() else decoding
         return replace(image, image=_as_source(image.image), decoding=chosen)
     source = _as_source(image)
     return Request(

@@ -75,7 +75,7 @@ def variables(pod):
     [
         *([variant] for variant in VARIANTS),
         ["stages", *DRAINING, "--set", "keda.enabled=false,kafka.inputTopic=My_Topic,kafka.strimzi.replicas=1"],
-        ["workers", *LARGER_MODEL],
+        ["outside-kafka", *LARGER_MODEL, "--set", "kafka.sasl=OAUTHBEARER"],
         ["ray", "--set", "ray.nodes.gpus=1,kafka.servers=broker:9092"],
     ],
     ids=lambda arguments: arguments[0],

@@ -24,6 +24,7 @@ from ekphra_services.store.store import Store
 from ekphra_services.store.writer import Busy, Entry, open_writer
 from scripts.processes import wait_for
 from tests.support.common import ASTRONAUT, CAT, COFFEE, MOTORCYCLE, command, program, run
+from tests.support.pages import check_accessible, open_page
 from tests.support.streams import IMAGES
 
 ODD_NAME = "it's <b>a\" OR 1=1.png"
@@ -89,19 +90,31 @@ def test_a_server_searches_by_grpc_http_and_its_page(indexed, serve, server, bro
         for text, count in ((" ", 1), ("a" * 1001, 1), ("a pet", 101)):
             with pytest.raises(ImageError, match="a search takes"):
                 client.search(text, count)
+        alike = Store(indexed / "store", "cpu").search(CAT, 2)
+        assert client.search(CAT, 2) == alike and alike[0].result.id == "photos/chelsea.png"
         with pytest.raises(grpc.RpcError, match="without --store"):
             storeless.search("a pet")
     reply = urllib3.request("GET", f"{searching.http}/v1/search?text=a+pet&count=2")
     assert reply.json() == {"hits": [hit.to_dict() for hit in expected]}
+    reply = urllib3.request("POST", f"{searching.http}/v1/search?count=2", body=CAT.read_bytes())
+    assert reply.json() == {"hits": [hit.to_dict() for hit in alike]}
 
-    page = browser.new_page()
-    page.goto(server.http)
-    expect(page.locator("#search")).to_be_hidden()
-    page.goto(searching.http)
-    page.locator("#search input").fill("a cup of coffee")
-    page.keyboard.press("Enter")
-    expect(page.locator("#hits .name").first).to_have_text(f"photos/{ODD_NAME}")
-    expect(page.locator("#hits img").first).to_have_js_property("naturalWidth", 160)
+    page = open_page(browser, f"{searching.http}/#search")
+    best, query = page.locator("#hits .name").first, page.get_by_label("Describe what to find")
+    query.fill("a cup of coffee")
+    query.press("Enter")
+    expect(best).to_have_text(f"photos/{ODD_NAME}")
+    expect(best).to_be_in_viewport()
+    expect(page.locator("#hits")).not_to_contain_text("Confidence")
+    check_accessible(page)
+    page.locator("#example").set_input_files(CAT)
+    expect(best).to_have_text("photos/chelsea.png")
+    page.get_by_role("button", name="More like this: photos/astronaut.png").click()
+    expect(best).to_have_text("photos/astronaut.png")
+    query.fill("🙂")
+    query.press("Enter")
+    expect(page.locator("#search-view .status")).to_contain_text("at least one word")
+    expect(best).to_be_hidden()
 
 
 def test_duplicates_and_late_arrivals_change_nothing(tmp_path):

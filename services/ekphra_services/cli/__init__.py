@@ -14,6 +14,7 @@ from ekphra_services.cli.describe import describe
 from ekphra_services.cli.embedding import classify, retrieve
 from ekphra_services.cli.evaluate import evaluate, neighbours
 from ekphra_services.cli.prepare import prepare
+from ekphra_services.cli.review import review
 from ekphra_services.cli.serve import serve
 from ekphra_services.cli.store import index, reencode, search
 from ekphra_services.cli.stream import replay, results, submit
@@ -25,6 +26,7 @@ FATAL, INTERRUPTED = 2, 130
 @click.group(
     commands=[
         caption,
+        review,
         describe,
         index,
         search,
