@@ -57,13 +57,13 @@ class ExampleReader:
         found, within = {}, defaultdict(set)
         for place in places:
             if place.part:
-                within[place.origin].add(place)
+                within[place.origin, place.row].add(place)
             else:
                 found[place] = (
                     uri_entry(place.origin, self.inputs.remote) if place.is_uri else Entry.of_file(place.origin)
                 )
-        for origin, wanted in within.items():
-            entries = Inputs([origin], self.inputs.image_column, remote=self.inputs.remote).entries()
+        for (origin, column), wanted in within.items():
+            entries = Inputs([origin], column or None, remote=self.inputs.remote).entries()
             found |= {entry.place: entry for entry in entries if entry.place in wanted}
         return found
 

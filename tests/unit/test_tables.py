@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ekphra.datasets.delimited import read_delimited
+from ekphra.datasets.listing import read_place
 from ekphra.datasets.text import HEAD
 from ekphra_services.inputs.listing import list_entries
 from tests.support.data_sets import ids, read, write_files
@@ -152,6 +153,12 @@ def test_parquet_holds_its_images_and_keeps_its_types(struct):
     last = pickle.loads(pickle.dumps(list(list_entries(["set"]))[-1]))
     assert (last.id, last.load(), last.columns["n"]) == ("set/a.parquet/49", b"49", 49)
     assert last.schema == table.schema.remove(2) and last.metadata == {"n": "49", "at": "1970-01-01T00:00:00"}
+
+
+def test_each_of_parquets_image_columns_has_places_of_its_own():
+    pq.write_table(pa.table({"front": [b"F"], "back": [b"B"]}), "a.parquet")
+    places = [next(list_entries(["a.parquet"], image_column=name)).place for name in ("front", "back")]
+    assert list(map(read_place, places)) == [b"F", b"B"]
 
 
 def test_parquet_may_name_its_images():

@@ -3,14 +3,15 @@
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from typing import Any
 
 from ekphra.datasets.entry import Entry, Place
 from ekphra.datasets.listing import Inputs
-from ekphra.images.decode import read_stream
+from ekphra.images.limits import read_stream
+from ekphra.images.paths import OnSkip
 from ekphra_services.inputs.entry import Loaded
 from ekphra_services.inputs.prefetch import fetch_all
 from ekphra_services.inputs.remote import Network, schedule_for
@@ -19,9 +20,7 @@ STDIN = "-"
 LOADS = 4  # files or members that are read at once, and so also held
 
 
-def list_entries(
-    paths: Sequence[str], on_skip: Callable[[str], object] = lambda path: None, **choices: Any
-) -> Iterator[Entry]:
+def list_entries(paths: Sequence[str], on_skip: OnSkip = lambda path: None, **choices: Any) -> Iterator[Entry]:
     """Lazily, and without reading an image. The keywords are those of `Inputs`."""
     for entry in Inputs(paths, remote=Network(), **choices).entries(on_skip):
         is_input = entry.id == STDIN and not entry.keys

@@ -4,20 +4,19 @@ import contextlib
 import gzip
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import Any, BinaryIO, cast
 
 from ekphra.datasets.entry import Entry, Place
 from ekphra.datasets.files import Cursor, File, as_image_error
 from ekphra.datasets.samples import MAX_TEXT_BYTES, Member, Note, is_note, sample_key
-from ekphra.images.decode import check_length
-from ekphra.images.paths import has_image_suffix, is_hidden_path
+from ekphra.images.limits import check_length
+from ekphra.images.paths import OnSkip, has_image_suffix, is_hidden_path
 from ekphra.schema.errors import ErrorCode, ImageError
 
 GZIP_BLOCK = 2**20
 CUT_OFF = "the archive is cut off here, and whatever followed is lost"
-OnSkip = Callable[[str], object]
 
 
 def tar_members(file: File, on_skip: OnSkip) -> Iterator[Member]:

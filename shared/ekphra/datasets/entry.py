@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ekphra.images.decode import read_file
+from ekphra.images.limits import read_file
 from ekphra.images.paths import path_id
 from ekphra.schema.errors import ErrorCode, ImageError
 
@@ -19,7 +19,7 @@ class Place(NamedTuple):
 
     origin: str  # the absolute path, s3:// URI or URL of the image, or of the archive or table that holds its bytes
     part: str = ""  # its member or row in there
-    row: str = ""  # tells apart the rows of a table that name the same image
+    row: str = ""  # tells apart rows that name the same image; or the column, in a table that holds its images
 
     @classmethod
     def of_file(cls, path: str) -> "Place":

@@ -2,34 +2,28 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from itertools import count, islice
-from pathlib import Path
 
 import bracex
 
 from ekphra.datasets.archives import tar_members, zip_members
 from ekphra.datasets.columns import named
-from ekphra.datasets.entry import Entry, Place, file_stamp, is_remote
+from ekphra.datasets.entry import Entry, Place, is_remote
 from ekphra.datasets.files import WHOLE_FILE, File, Remote, as_image_error, required
+from ekphra.datasets.folders import Found, in_folder, under_prefix
 from ekphra.datasets.formats import kind_of, open_table
 from ekphra.datasets.rows import table_entries, text_of, uri_entry
-from ekphra.datasets.samples import Note, is_note, samples, with_notes
+from ekphra.datasets.samples import is_note, samples, with_notes
 from ekphra.datasets.selection import WHOLE, Exclusions, Seen, Shard
 from ekphra.datasets.table import ColumnError
-from ekphra.images.decode import read_file
-from ekphra.images.paths import has_image_suffix, is_hidden_path, path_id, walk
+from ekphra.images.paths import OnSkip, has_image_suffix, path_id
 from ekphra.schema.errors import ErrorCode, ImageError
-from ekphra.system.parallel import map_batches
-
-OnSkip = Callable[[str], object]
-Found = tuple[str, Entry | File]  # an image or a file of many, with its name below the path that the user gave
 
 MOST_EXPANDED = 1_000_000
-NOTE_THREADS = 16
 
 log = logging.getLogger(__name__)
 
@@ -107,9 +101,9 @@ class Inputs:
             if is_note(path, 0) and os.path.splitext(path)[0] in stems:  # an image's own, and no list of others
                 on_skip(path)
             elif os.path.isdir(path):
-                yield from self._in_folder(path, on_skip)
+                yield from in_folder(path, self.exclusions, self.image_column, on_skip)
             elif path.startswith("s3://") and not (has_image_suffix(path) or kind_of(path)):
-                yield from self._under_prefix(path, on_skip)
+                yield from under_prefix(path, required(self.remote), self.exclusions, self.image_column, on_skip)
             elif not self.exclusions.match(path):
                 yield path if is_remote(path) else os.path.basename(path), self._one(path)
 
@@ -119,73 +113,10 @@ class Inputs:
         try:
             file = File.named(path, self.remote)
         except ImageError as error:
-            return (
-                File(path, path, "").failure("", error.message, error.code)
-                if kind_of(path)
-                else uri_entry(path, self.remote)
-            )
+            if not kind_of(path):  # fetching it will give the error, or outlast it
+                return uri_entry(path, self.remote)
+            return File(path, path, "").failure("", error.message, error.code)
         return file if kind_of(path) else uri_entry(path, self.remote, file.stamp)
-
-    def _in_folder(self, top: str, on_skip: OnSkip) -> Iterator[Found]:
-        """Shards count only in a folder with no loose images, so that a backup among photos is left alone."""
-        start = len(os.path.join(top, ""))
-        for path, folder in walk(top, lambda path: self.exclusions.match(f"{path[start:]}/", f"{path}/"), on_skip):
-            name, base = path[start:], os.path.basename(path)
-            if self.exclusions.match(name, path):
-                continue
-            if not folder:
-                yield name, Entry.of_file(path)
-            elif has_image_suffix(base):
-                place = Place(os.path.join(folder.real, base))
-                entry = Entry(path_id(path), place, file_stamp(path), partial(read_file, Path(path)))
-                stem = os.path.splitext(base)[0]
-                if stem.isdigit() and f"{stem}.json" in folder.names:  # as img2dataset writes them
-                    notes = [f"{stem}.json", f"{stem}.txt"]
-                    read = [Note(partial(read_file, Path(folder.real, note))) for note in notes]
-                    ((_, entry),) = with_notes([(base, entry), *zip(notes, read, strict=True)])
-                yield name, entry
-            elif not folder.has_images and self._is_shard(file := File.named(path, None)):
-                yield name, file
-            else:
-                on_skip(path)
-
-    def _under_prefix(self, prefix: str, on_skip: OnSkip) -> Iterator[Found]:
-        remote, prefix = required(self.remote), prefix.rstrip("/") + "/"
-
-        def members() -> Iterator[tuple[str, Entry | Note | File]]:
-            for file in remote.walk(prefix):
-                name = file.name[len(prefix) :]
-                if name.endswith("/") or is_hidden_path(name) or self.exclusions.match(name, file.name):
-                    continue
-                if has_image_suffix(name):
-                    yield name, uri_entry(file.name, remote, file.stamp)
-                elif self._is_shard(file):
-                    yield name, file
-                elif name.endswith((".json", ".txt")) and Path(name).stem.isdigit():
-                    yield name, Note(partial(remote.fetch, file.name))
-                else:
-                    on_skip(file.name)
-
-        def gather(batch: list[list[tuple[str, Entry | Note | File]]]) -> list[list[Found]]:
-            (sample,) = batch
-            if not any(name.endswith(".json") for name, _ in sample):
-                sample = [member for member in sample if not isinstance(member[1], Note)]
-            shards: list[Found] = [(name, one) for name, one in sample if isinstance(one, File)]
-            return [[*shards, *with_notes(sample)]]
-
-        for found in map_batches(gather, samples(members()), 1, NOTE_THREADS):
-            yield from found
-
-    def _is_shard(self, file: File) -> bool:
-        """Other Parquet files in a folder describe its images, as img2dataset's do."""
-        if (kind := kind_of(file.name)) != "parquet":
-            return kind == "tar"
-        from ekphra.datasets.parquet import holds_images
-
-        try:
-            return bool(self.image_column) or holds_images(file)
-        except Exception:  # reading it will give the error
-            return True
 
     @cached_property
     def expanded(self) -> list[str]:
@@ -203,12 +134,12 @@ class Inputs:
         return Exclusions(self.exclude)
 
 
-def read_place(place: Place, remote: Remote | None = None, image_column: str | None = None) -> bytes:
+def read_place(place: Place, remote: Remote | None = None) -> bytes:
     """The image that a place holds now, or an `ImageError`. A member or row is searched for from the file's start."""
     if not place.part:
         return (uri_entry(place.origin, remote) if place.is_uri else Entry.of_file(place.origin)).load()
-    for entry in Inputs([place.origin], image_column, remote=remote).entries():
-        if entry.place.part in (place.part, WHOLE_FILE):
+    for entry in Inputs([place.origin], place.row or None, remote=remote).entries():
+        if entry.place == place or entry.place.part == WHOLE_FILE:
             return entry.load()
     raise as_image_error(FileNotFoundError(), "")
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from ekphra.datasets import columns
 from ekphra.datasets.files import Cursor, File, as_image_error
 from ekphra.datasets.table import ColumnError, Row, Table
-from ekphra.images.decode import check_length
+from ekphra.images.limits import check_length
 from ekphra.schema.errors import ErrorCode, ImageError
 
 ROWS, IMAGES = 256, 8  # decoded at a time. A row group may be far larger than memory.

@@ -35,7 +35,9 @@ def table_entries(
         elif row.load:
             load = partial(_held_or_named, row.load, name, file, remote) if name else row.load
             part = str(row.number)
-            entry = Entry(file.id_of(f"{part}/{name}" if name else part), Place(file.origin, part), file.stamp, load)
+            entry = Entry(
+                file.id_of(f"{part}/{name}" if name else part), Place(file.origin, part, image), file.stamp, load
+            )
         else:
             entry = named_entry(name, file, remote)
             entry = replace(entry, id=path_id(name), place=entry.place._replace(row=own_id))

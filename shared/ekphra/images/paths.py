@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+OnSkip = Callable[[str], object]  # is told of each file that is left out
+
 SUFFIXES = frozenset(
     """.jpg .jpeg .jpe .jfif .mpo .png .apng .webp .gif .tif .tiff .bmp .heic .heif .hif .avif .jxl
     .dng .cr2 .cr3 .nef .nrw .arw .raf .orf .rw2 .pef .srw""".split()  # noqa: SIM905
@@ -39,7 +41,7 @@ def is_hidden_path(path: str) -> bool:
     return any(is_hidden(part) for part in path.split("/") if part not in (".", ".."))
 
 
-def find_images(path: str | os.PathLike[str], on_skip: Callable[[str], object] = lambda path: None) -> Iterator[str]:
+def find_images(path: str | os.PathLike[str], on_skip: OnSkip = lambda path: None) -> Iterator[str]:
     """Anything that can't be listed, a file included, is yielded as it is: reading it gives the result or error."""
     for found, folder in walk(os.fspath(path), on_skip=on_skip):
         if not folder or has_image_suffix(found):
@@ -49,7 +51,7 @@ def find_images(path: str | os.PathLike[str], on_skip: Callable[[str], object] =
 
 
 def walk(
-    top: str, prune: Callable[[str], bool] = lambda path: False, on_skip: Callable[[str], object] = lambda path: None
+    top: str, prune: Callable[[str], bool] = lambda path: False, on_skip: OnSkip = lambda path: None
 ) -> Iterator[tuple[str, Folder | None]]:
     """Lazily give each file with its folder, in name order, without hidden entries. What can't be listed has none.
 
