@@ -7,6 +7,8 @@ import os
 import pickle
 import signal
 import time
+import uuid
+from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -16,7 +18,8 @@ from typing import Any
 import pyarrow as pa
 
 from ekphra.captioner import Captioner
-from ekphra.schema.errors import ModelError
+from ekphra.schema.errors import ErrorCode, ModelError
+from ekphra.schema.items import Ticket
 from ekphra.schema.options import Decoding
 from ekphra.system.parallel import batches
 from ekphra_services.outputs.base import Outcome, Task
@@ -27,7 +30,7 @@ from ekphra_services.ray.session import ray_session
 BLOCK_SECONDS, SMALLEST_BLOCK, LARGEST_BLOCK = 2, 16, 2048
 BLOCKS_A_WORKER = 300
 GPU_BLOCK = 512  # until a round has shown the rate
-CRASHES = 5  # of the workers that are given one block, before the run stops
+CRASHES = 3
 
 
 @dataclass(frozen=True)
@@ -40,22 +43,52 @@ class Work:
     previews: Sequence[int] = ()
 
 
+class Attempts:
+    """Counts what was begun and never finished. It is an actor of its own, so it outlives the workers."""
+
+    def __init__(self) -> None:
+        self._unfinished = Counter[str]()
+
+    def begin(self, name: str) -> int:
+        """Return how many workers have died with it in hand."""
+        self._unfinished[name] += 1
+        return self._unfinished[name] - 1
+
+    def finish(self, name: str) -> None:
+        del self._unfinished[name]
+
+
 class Worker:
-    def __init__(self, work: Work, folder: Path) -> None:
-        self._work = work
+    """Ray gives a dead worker's block to another. If that keeps happening, the image that causes it fails alone."""
+
+    def __init__(self, work: Work, folder: Path, attempts: Any) -> None:
+        self._work, self._attempts = work, attempts
         self._captioner: Captioner | None = None
         with contextlib.suppress(OSError):  # relative paths then mean what they do to the driver
             os.chdir(folder)
 
     def __call__(self, block: pa.Table) -> pa.Table:
-        tasks = chain.from_iterable(map(pickle.loads, block["tasks"].to_pylist()))
+        done: list[Outcome] | Exception
         try:
-            done: list[Outcome] | Exception = list(
-                run_tasks(self._load(), self._work.decoding, self._work.previews, tasks)
-            )
+            self._load()
+            done = [one for row in block.to_pylist() for one in self._run(row["name"], pickle.loads(row["tasks"]))]
         except (ValueError, OSError) as error:  # the user's to mend, and so no reason for Ray's traceback
             done = error
         return pa.table({"outcomes": pa.array([pickle.dumps(done)], pa.large_binary())})
+
+    def _run(self, name: str, tasks: list[Task]) -> list[Outcome]:
+        import ray
+
+        deaths = ray.get(self._attempts.begin.remote(name))
+        if deaths and len(tasks) > 1:
+            outcomes = [one for number, task in enumerate(tasks) for one in self._run(f"{name}/{number}", [task])]
+        elif deaths >= CRASHES:
+            ticket = Ticket(id=tasks[0].entry.id, metadata=tasks[0].entry.metadata)
+            return [Outcome(tasks[0], "", ticket.fail(ErrorCode.CRASHED, f"it killed a worker {CRASHES} times"))]
+        else:
+            outcomes = list(run_tasks(self._load(), self._work.decoding, self._work.previews, tasks))
+        ray.get(self._attempts.finish.remote(name))
+        return outcomes
 
     def _load(self) -> Captioner:
         captioner = self._captioner = self._captioner or Captioner(**self._work.options)
@@ -71,24 +104,27 @@ def run_on_ray(
     if (first := next(left := iter(tasks), None)) is None:
         return
     left, on_sigterm = chain([first], left), signal.getsignal(signal.SIGTERM)
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # Ray Data makes Ray's core warn of its own arguments
     with ray_session(address):
         import ray.data
 
         signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler would give another exit status
         _quieten(ray.data.DataContext.get_current())
         work, workers, resources = _share_out(work, ray.cluster_resources())
+        attempts = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Attempts).remote()
         size = GPU_BLOCK if "num_gpus" in resources else SMALLEST_BLOCK * resources["num_cpus"]
+        blocks: list[Any]
         while blocks := [ray.put(_block(some)) for some in islice(batches(left, size), BLOCKS_A_WORKER * workers)]:
             start, count = time.monotonic(), 0
             captioned = ray.data.from_arrow_refs(blocks).map_batches(
                 worker,
-                fn_constructor_args=(work, Path.cwd()),
+                fn_constructor_args=(work, Path.cwd(), attempts),
                 compute=ray.data.ActorPoolStrategy(size=min(workers, len(blocks)), max_tasks_in_flight_per_actor=2),
                 batch_size=None,
                 batch_format="pyarrow",
-                max_task_retries=CRASHES,
                 **resources,
             )
+            block: Any
             try:
                 for block in captioned.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
                     for done in map(pickle.loads, block["outcomes"].to_pylist()):
@@ -103,7 +139,7 @@ def run_on_ray(
 
 
 def _block(tasks: list[Task]) -> pa.Table:
-    return pa.table({"tasks": pa.array([pickle.dumps(tasks)], pa.large_binary())})
+    return pa.table({"name": [uuid.uuid4().hex], "tasks": pa.array([pickle.dumps(tasks)], pa.large_binary())})
 
 
 def _share_out(work: Work, cluster: dict[str, float]) -> tuple[Work, int, dict[str, Any]]:
