@@ -72,10 +72,8 @@ def rate(folder: Path, count: int, model: str, *options: str) -> float:
     assert run.returncode == 0 and len(times) == count
     warm = round(WARM * count)
     steady = (count - 1 - warm) / (times[-1] - times[warm])
-    whole = time.perf_counter() - start
-    print(
-        f"{' '.join(options) or 'one process'}: {steady:.1f} images/s; the first in {times[0]:.0f} s, all in {whole:.0f} s"
-    )
+    whole, name = time.perf_counter() - start, " ".join(options) or "one process"
+    print(f"{name}: {steady:.1f} images/s; the first in {times[0]:.0f} s, all in {whole:.0f} s")
     return steady
 
 

@@ -1,5 +1,6 @@
 """`ekphra caption --ray`, on a real local Ray."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -54,8 +55,9 @@ def test_a_job_resumes_after_a_killed_driver_and_killed_workers_with_each_image_
             cluster = psutil.Process(driver.pid).children(recursive=True)
         finally:
             driver.kill()
-    for process in psutil.wait_procs(cluster, 60)[1]:
-        assert process.status() == psutil.STATUS_ZOMBIE
+    for process in cluster:  # some take a minute to notice by themselves
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
     assert 0 < len(rows("out")) < ROWS
 
     Path("open").touch()

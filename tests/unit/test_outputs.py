@@ -357,3 +357,15 @@ def test_parts_that_a_kill_left_beside_their_joined_file_are_not_joined_twice(mo
     put("photos", d="dog")
     assert caption("photos", to="out.parquet") == ["dog"]
     assert each_once("out.parquet") == expected(a="ant", b="bee", c="cat", d="dog")
+
+
+def test_the_newer_of_two_rows_stands_though_a_person_has_sorted_them(monkeypatch):
+    caption("photos", to="out.jsonl")
+    put("photos", a="ape")
+    with monkeypatch.context() as killed:
+        killed.setattr(Results, "close", lambda self: None)
+        caption("photos", to="out.jsonl")
+    type_over("out.jsonl", "ape", "Mine")
+    Path("out.jsonl").write_text("".join(reversed(Path("out.jsonl").read_text().splitlines(keepends=True))))
+    assert caption("photos", to="out.jsonl") == []
+    assert each_once("out.jsonl") == expected(b="bee", c="cat") | {"photos/a.jpg": "Mine"}

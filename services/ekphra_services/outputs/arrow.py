@@ -32,7 +32,7 @@ MISFITS = (pa.ArrowException, TypeError, OverflowError)
 
 
 def as_table(results: Sequence[dict[str, Any]], entries: Sequence[Entry]) -> pa.Table:
-    table = pa.Table.from_pylist(results, SCHEMA)
+    table = pa.Table.from_pylist(list(results), SCHEMA)
     schemas = {id(entry.schema): entry.schema for entry in entries if entry.schema is not None}.values()
     declared = {field.name: field.type for schema in schemas for field in schema}
     for name in dict.fromkeys(name for entry in entries for name in entry.columns):

@@ -43,7 +43,7 @@ class ParquetTable(Table):
         self._groups: list[Group] = []
         self._read: tuple[Group | None, pa.Table] = None, None
         self._chunk: tuple[int, list[dict[str, Any]]] = 0, []
-        self._results, self._entries = list[dict[str, Any]](), list[Entry]()
+        self._waiting: list[tuple[dict[str, Any], Entry]] = []
         self._part: Path | None = None
         self._part_rows, self._saved = SCHEMA.empty_table(), 0.0
 
@@ -78,9 +78,8 @@ class ParquetTable(Table):
             path.unlink()
 
     def append(self, result: Result, entry: Entry) -> Row:
-        self._results.append(fields := result.to_dict())
-        self._entries.append(entry)
-        if (due := time.monotonic() - self._saved > SAVE_SECONDS) or len(self._results) >= CHUNK:
+        self._waiting.append((fields := result.to_dict(), entry))
+        if (due := time.monotonic() - self._saved > SAVE_SECONDS) or len(self._waiting) >= CHUNK:
             self._gather()
         if due or self._is_full():
             self._save()
@@ -154,14 +153,13 @@ class ParquetTable(Table):
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _gather(self) -> None:
-        if self._results:
-            tables = self._part_rows, as_table(self._results, self._entries)
+        if self._waiting:
+            tables = self._part_rows, as_table(*zip(*self._waiting, strict=True))
             schema = common_schema([table.schema for table in tables])
-            self._part_rows = pa.concat_tables(conform(table, schema) for table in tables)
-            self._results, self._entries = [], []
+            self._part_rows, self._waiting = pa.concat_tables(conform(table, schema) for table in tables), []
 
     def _is_full(self) -> bool:
-        return not self._results and (len(self._part_rows) >= PART_ROWS or self._part_rows.nbytes >= PART_BYTES)
+        return not self._waiting and (len(self._part_rows) >= PART_ROWS or self._part_rows.nbytes >= PART_BYTES)
 
     def _save(self) -> None:
         if not len(self._part_rows):

@@ -18,6 +18,7 @@ class Record(NamedTuple):
     caption: str | None = None  # as the model wrote it, if that is known
     evidence: str = ""  # these two are the row's, as it was written
     notes: str = ""
+    sequence: int = 0  # the order in which rows were written, which outlasts a person's sorting them
     failed: bool = False
     personal: bool = False  # the row holds something that a person wrote, or may
 
@@ -85,10 +86,12 @@ class Records:
         self._database.execute("DELETE FROM records WHERE number = ?", (number,))
 
     def last(self, **values: str | None) -> Record | None:
-        """The last record with these values."""
+        """The last to be written of the records with these values."""
         self._index(*values)
         condition = " AND ".join(f"{name} IS ?" for name in values)
-        return next(self._select(f"WHERE {condition} ORDER BY number DESC LIMIT 1", *values.values()), None)
+        return next(
+            self._select(f"WHERE {condition} ORDER BY sequence DESC, number DESC LIMIT 1", *values.values()), None
+        )
 
     def within(self, origin: str) -> Iterator[Record]:
         """Those of an archive's members."""
@@ -102,8 +105,13 @@ class Records:
     def superseded(self) -> Iterator[Record]:
         """Those with a later record for the same place."""
         self._index("place")
-        later = "SELECT 1 FROM records AS later WHERE later.place = records.place AND later.number > records.number"
-        return self._select(f"WHERE EXISTS ({later})")
+        return self._select(
+            """WHERE EXISTS (SELECT 1 FROM records AS later WHERE later.place = records.place
+            AND (later.sequence, later.number) > (records.sequence, records.number))"""
+        )
+
+    def next_sequence(self) -> int:
+        return self._database.execute("SELECT coalesce(max(sequence) + 1, 0) FROM records").fetchone()[0]
 
     def meet(self, place: str) -> bool:
         """Note that this run has come to a place, and return whether that is for the first time."""
@@ -114,7 +122,7 @@ class Records:
 
     def _index(self, *columns: str) -> None:
         if (name := "_".join(columns)) not in self._indexed:
-            self._database.execute(f"CREATE INDEX by_{name} ON records ({', '.join(columns)})")
+            self._database.execute(f"CREATE INDEX by_{name} ON records ({', '.join(columns)}, sequence)")
             self._indexed.add(name)
 
     def _select(self, clauses: str, *values: object) -> Iterator[Record]:

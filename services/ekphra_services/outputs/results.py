@@ -54,6 +54,7 @@ class Results:
             self._settings.check_stated(self._ledger.settings)
         for record in self.records if self._settings and not self._ledger.settings else ():
             self._check(self.table.result(record.number))
+        self._sequence = self.records.next_sequence()
         self._adopt(loose)
         self._dropped.put(self.records.superseded())
 
@@ -86,7 +87,7 @@ class Results:
         self.prepare()
         entry = outcome.task.entry
         record = _as_record(self._count, self.table.append(result, entry))
-        self._note(record._replace(place=place_key(entry.place), stamp=entry.stamp, digest=outcome.digest))
+        self._note(self._next(record, place_key(entry.place), entry.stamp, outcome.digest))
         self._count += 1
         if earlier:
             self.drop(earlier)
@@ -118,8 +119,12 @@ class Results:
     def _reset(self) -> None:
         self.table = _open_table(self.path, self._form, self._settings)
         self.records, self._dropped = Records(), Records()
-        self._count, self._stale = 0, False
+        self._count, self._sequence, self._stale = 0, 0, False
         self._prepared: bool = False
+
+    def _next(self, record: Record, place: str | None, stamp: str, digest: str) -> Record:
+        self._sequence += 1
+        return record._replace(place=place, stamp=stamp, digest=digest, sequence=self._sequence - 1)
 
     def _note(self, record: Record) -> None:
         self._ledger.append(record)
@@ -168,7 +173,7 @@ class Results:
             ours = ours or bool(result.model or result.error)
             self._check(result)
             place = find_file(result.id, str(self.path.parent))
-            self.records.put([now._replace(place=place, stamp=stamp, caption=None, personal=bool(now.caption))])
+            self.records.put([self._next(now, place, stamp, "")._replace(caption=None, personal=bool(now.caption))])
         if not ours and self._form != "text":
             raise ValueError(FOREIGN)
 
@@ -189,7 +194,8 @@ def _open_table(path: Path, form: str, settings: Settings | None) -> Table:
 
 
 def _as_record(number: int, row: Row) -> Record:
-    return Record(number, printable(row.id), None, "", "", row.caption, row.evidence, row.notes, row.failed, row.marked)
+    name, caption, evidence, notes = printable(row.id), row.caption, row.evidence, row.notes
+    return Record(number, name, caption=caption, evidence=evidence, notes=notes, failed=row.failed, personal=row.marked)
 
 
 def _paired(now: Record, record: Record) -> Record:
