@@ -1,12 +1,15 @@
 """What an output remembers of each image: where it is, and what it was when it was captioned."""
 
 import os
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from ekphra.datasets.entry import Place
+
+ESCAPED = re.compile("[#%\0\ud800-\udfff]")
 
 
 class Record(NamedTuple):
@@ -23,13 +26,18 @@ class Record(NamedTuple):
     personal: bool = False  # the row holds something that a person wrote, or may
 
 
+PUT = f"REPLACE INTO records VALUES ({', '.join('?' * len(Record._fields))})"
+
+
 def place_key(place: Place) -> str:
-    """ASCII text, whatever bytes a file's name has."""
-    return "#".join(quote(part, "/:", errors="surrogateescape") for part in place).rstrip("#")
+    """Valid text, whatever bytes a file's name has."""
+    if ESCAPED.search("".join(place)):
+        place = Place(*(ESCAPED.sub(lambda found: quote(found[0], errors="surrogatepass"), part) for part in place))
+    return "#".join(place).rstrip("#")
 
 
 def read_place_key(key: str) -> Place:
-    return Place(*(unquote(part, errors="surrogateescape") for part in key.split("#")))
+    return Place(*(unquote(part, errors="surrogatepass") for part in key.split("#")))
 
 
 def find_file(name: str, *folders: str) -> str | None:
@@ -73,6 +81,9 @@ class Records:
     def __iter__(self) -> Iterator[Record]:
         return self._select("ORDER BY number")
 
+    def __bool__(self) -> bool:
+        return any(True for _ in self._select("LIMIT 1"))
+
     def __reversed__(self) -> Iterator[Record]:
         return self._select("ORDER BY number DESC")
 
@@ -80,7 +91,7 @@ class Records:
         return next(self._select("WHERE number = ?", number))
 
     def put(self, records: Iterable[Record]) -> None:
-        self._database.executemany(f"REPLACE INTO records VALUES ({', '.join('?' * len(Record._fields))})", records)
+        self._database.executemany(PUT, records)
 
     def remove(self, number: int) -> None:
         self._database.execute("DELETE FROM records WHERE number = ?", (number,))

@@ -48,7 +48,7 @@ class Results:
         self._reset()
         unpaired, loose = Records(self._ledger.read()), Records()
         self.records.put(self._in_step(unpaired, loose))
-        for likeness in LIKENESSES if next(iter(unpaired), None) else ():
+        for likeness in LIKENESSES if unpaired else ():
             self._pair(loose, unpaired, likeness)
         if self._settings and self._ledger.settings and any(one.caption or not one.failed for one in self.records):
             self._settings.check_stated(self._ledger.settings)
@@ -107,7 +107,7 @@ class Results:
         self._ledger.path.unlink(missing_ok=True)
 
     def close(self) -> None:
-        if dropping := next(iter(self._dropped), None):
+        if dropping := bool(self._dropped):
             self.prepare()
             self._set_aside(self.table, (record for record in self._dropped if record.personal))
         self._ledger.close()
@@ -163,11 +163,11 @@ class Results:
 
     def _adopt(self, loose: Records) -> None:
         """Rows with no record are an earlier release's, or a person's, or their output was parted from its ledger."""
-        if not next(iter(loose), None):
+        if not loose:
             return
         status = max(map(os.stat, self.table.files()), key=lambda one: one.st_mtime_ns)
         copied = status.st_ctime_ns > status.st_mtime_ns + 10**9  # then the images' change times may be the copy's too
-        stamp, ours = time_stamp(status.st_mtime_ns, strict=not copied), bool(next(iter(self.records), None))
+        stamp, ours = time_stamp(status.st_mtime_ns, strict=not copied), bool(self.records)
         for now in loose:
             result = self.table.result(now.number)
             ours = ours or bool(result.model or result.error)

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import cached_property
 
 from ekphra.datasets.entry import Entry
 from ekphra.images.paths import path_id
@@ -40,7 +41,7 @@ class Resumable(Output, ABC):
     def plan(self, entry: Entry) -> Task | Status:
         if not self.records.meet(place := place_key(entry.place)):
             return Status.REPEATED
-        if not (record := self.records.last(place=place) or self._namesake(entry)):
+        if not (self._is_resumed and (record := self.records.last(place=place) or self._namesake(entry))):
             return Task(entry)
         if record.place is None:
             self.records.put([record := record._replace(place=place)])
@@ -65,6 +66,10 @@ class Resumable(Output, ABC):
                 earlier, result = None, replace(result, id=path_id("/".join(filter(None, entry.place))))
         self.add(outcome, result, earlier)
         return result
+
+    @cached_property
+    def _is_resumed(self) -> bool:
+        return bool(self.records)
 
     def _keep(self, record: Record, entry: Entry) -> Status:
         self.restamp(record._replace(place=place_key(entry.place), stamp=entry.stamp))

@@ -75,6 +75,8 @@ def checksum(value: Any) -> str:
 
 def printable(text: str) -> str:
     """Escape control characters, so that a file's name can't break a line or drive a terminal."""
+    if text.isprintable():
+        return text
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda match: ascii(match[0])[1:-1], text)
 
 
