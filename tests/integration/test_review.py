@@ -118,13 +118,14 @@ def test_two_tabs_and_a_restart_lose_no_edit(browser, output):
         expect(first.locator(".mark")).to_have_text("edited")
         field(second, 0).press("Enter")
         expect(second.locator(".row .problem").first).to_contain_text("The first's.")
+        field(second, 0).focus()
         field(second, 0).blur()
         assert marks(output) == {"photos/0.jpg": ("The first's.", "edited")}
     field(second, 0).press("Enter")
     expect(second.locator(".row .problem").first).to_contain_text("Not saved: The server isn't answering")
     with reviewing(output, int(address.rpartition(":")[2])):
         field(second, 0).press("Enter")
-        expect(field(second, 1)).to_be_focused()
+        expect(second.locator(".row .problem").first).to_be_hidden()
     assert marks(output) == {"photos/0.jpg": ("The second's.", "edited")}
 
 

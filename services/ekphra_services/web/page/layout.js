@@ -37,7 +37,7 @@ function add(object) {
     describe();
   });
   const fields = inputs.map((input) => element("label", {}, input.name, input));
-  const item = element("li", {}, element("fieldset.fields", { ariaLabel: "A box" }, element("label", {}, "object", label), fields, remove));
+  const item = element("li", {}, element("fieldset.fields", { ariaLabel: "A box" }, element("label", {}, "object", label), remove, fields));
   item.onchange = () => {
     const [left, top, width, height] = inputs.map(({ value }) => value / 100);
     const start = { left: within(left, 0, 1 - SMALLEST), top: within(top, 0, 1 - SMALLEST) };

@@ -21,12 +21,18 @@ function tally(label, objects) {
   return count > 1 ? `${label} ×${count}` : label;
 }
 
+/** Its box takes the picture's shape at the largest size that fits, as outlines are placed in fractions of that box. */
+function fitted(properties) {
+  const onload = ({ target }) => target.parentNode.style.setProperty("--shape", target.naturalWidth / target.naturalHeight);
+  return element("img", { onload, ...properties });
+}
+
 /** `result` gives the result as it is now. `small` and `large` are the server's JPEGs: a browser can't show every format, nor turn each one upright. */
 export function frame(result, small, { large = small, boxes = 0 } = {}) {
   const objects = result().objects ?? [];
   const missing = element("p.hint", {}, "No picture");
   if (!small) return element("div.frame", {}, missing);
-  const image = element("img", { loading: "lazy", alt: `Enlarge ${result().id}`, src: small });
+  const image = fitted({ loading: "lazy", alt: `Enlarge ${result().id}`, src: small });
   const outlines = objects.slice(0, boxes).map((one) => outline(one, objects));
   const opener = element("button.picture", { type: "button", onclick: () => enlarge(result(), large) }, image, outlines);
   image.onerror = () => opener.replaceWith(missing);
@@ -43,7 +49,7 @@ function enlarge({ id, caption = "", objects = [] }, source) {
   });
   find(".name", viewer).textContent = id;
   find(".caption", viewer).textContent = caption;
-  find(".frame", viewer).replaceChildren(element("div.picture", {}, element("img", { alt: caption, src: source }), outlines));
+  find(".frame", viewer).replaceChildren(element("div.picture", {}, fitted({ alt: caption, src: source }), outlines));
   find(".chips span", viewer).replaceChildren(...choices);
   viewer.showModal();
 }

@@ -26,10 +26,13 @@ function onSaved(row, before, undoing) {
   summarise();
 }
 
-async function onDone(row) {
-  if (await row.commit()) move(row, 1);
-  else row.field.focus();
+/** It goes on at once, or what is typed next would land in the row that is being saved. */
+function onDone(row) {
+  row.commit();
+  move(row, 1);
 }
+
+const settled = () => Promise.all(rows.map((row) => row.settled));
 
 function focus(row) {
   row?.field.focus({ preventScroll: true });
@@ -47,6 +50,7 @@ async function move(row, step) {
 }
 
 async function turn(step, landing = 0) {
+  document.activeElement.blur();
   if (await load(step > 0 ? [...starts, listing.next] : starts.slice(0, -1))) focus(editable().at(landing));
 }
 
@@ -60,6 +64,7 @@ function offer({ flags, tags }) {
 }
 
 async function load(wanted = [""]) {
+  await settled();
   const reply = await ask(withQuery("v1/rows", { ...filled(filters), after: wanted.at(-1) }));
   if (!reply) return false;
   retry.hidden = !reply.error;
@@ -78,6 +83,7 @@ async function load(wanted = [""]) {
 }
 
 async function undo() {
+  await settled();
   if (!history.length) return;
   const { row: saver, before } = history.pop();
   let row = rows.find(({ seen }) => seen.key === before.key);
@@ -105,6 +111,7 @@ view.onkeydown = (event) => {
 
 async function everyMatch() {
   const results = [];
+  await settled();
   for (let after = ""; after !== null; ) {
     const reply = await call(withQuery("v1/rows", { ...filled(filters), after, count: 5000 }));
     if (reply.error) return void notify(reply.error.message);

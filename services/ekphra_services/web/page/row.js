@@ -1,6 +1,6 @@
 // One image under review. `seen` is the row as the server last gave it, and each save says so, so none overwrites unseen.
 import { call } from "./api.js";
-import { button, element, percent } from "./dom.js";
+import { button, element, notify, percent } from "./dom.js";
 import { frame, standing, tags } from "./pictures.js";
 
 export class Row {
@@ -23,7 +23,7 @@ export class Row {
       element("div.text", {}, element("h3.name", {}, seen.result.id), this.field, this.problem, this.details),
     );
     this.field.oninput = () => this.#label();
-    this.field.onblur = () => this.unsaved && this.typed && !this.#conflict && this.commit();
+    this.field.onblur = () => this.#queue(() => this.unsaved && this.typed && !this.#conflict && this.#save(this.typed, "edited"));
     this.field.hidden = Boolean(seen.result.error);
     this.#draw();
   }
@@ -40,9 +40,16 @@ export class Row {
     return this.typed !== this.caption.replaceAll("\r\n", "\n").trim();
   }
 
-  /** Save what is typed, or accept the caption as it is. It gives whether that worked. */
+  /** Resolves once no save is under way. */
+  get settled() {
+    return this.#saving;
+  }
+
+  /** Save what is typed, or accept the caption as it is. */
   commit() {
+    const warned = this.#conflict;
     return this.#queue(() => {
+      if (this.#conflict && !warned) return false; // it came up since the key was pressed
       if (this.unsaved) return this.#save(this.typed, "edited");
       return Boolean(this.seen.mark) || this.#save(this.caption, "accepted");
     });
@@ -72,10 +79,11 @@ export class Row {
     this.seen = row ?? before;
     this.#conflict = Boolean(error && row);
     if (this.#conflict) {
-      this.problem.textContent = `Not saved: it was changed elsewhere, to “${this.caption}” Press Enter to save yours, or Escape to keep that.`;
+      this.problem.textContent = `Not saved: it was changed elsewhere, to “${this.caption}” In the field above, Enter saves yours and Escape keeps that.`;
     } else {
       this.problem.textContent = error ? `Not saved: ${error.message}` : "";
     }
+    if (error) notify(`Not saved: ${before.result.id}`);
     if (!error && this.typed === caption) this.field.value = this.caption;
     if (!error) this.onSaved(this, before, undoing);
     this.#draw();
