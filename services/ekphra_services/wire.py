@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -49,14 +49,15 @@ def with_defaults(item: AnyItem, defaults: Decoding) -> AnyItem | Result:
     if not (isinstance(item, Ticket) and defaults.given()):
         return item
     try:
-        return replace(item, decoding=item.decoding.over(defaults))
+        return cast(AnyItem, replace(item, decoding=item.decoding.over(defaults)))
     except ValueError as error:
         return item.fail(ErrorCode.INVALID_REQUEST, f"with this server's default options, {error}")
 
 
 def decoding_to_proto(decoding: Decoding) -> result_pb2.Decoding:
     """Only what the caller chose. A list that was chosen to be empty has one empty entry, or it would be unset."""
-    return result_pb2.Decoding(**{name: [""] if value == () else value for name, value in decoding.given().items()})
+    given: dict[str, Any] = {name: [""] if value == () else value for name, value in decoding.given().items()}
+    return result_pb2.Decoding(**given)
 
 
 def request_to_proto(item: Request | Reference) -> caption_service_pb2.CaptionRequest:

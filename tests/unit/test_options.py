@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from google.protobuf.descriptor import FieldDescriptor
 
 from ekphra import Decoding, Request
+from ekphra.schema.device import Device
 from ekphra.schema.options import OPTIONS
 from ekphra_services import wire
 from ekphra_services.cli.kafka_options import FromEnvironment
@@ -55,6 +56,19 @@ def test_a_choice_wins_over_a_default_on_every_interface_even_if_it_is_the_usual
 def test_a_request_that_chooses_nothing_gets_the_defaults():
     message = wire.request_to_proto(Request(b"", decoding=from_command_line()))
     assert wire.with_defaults(wire.request_from_proto(message), SERVER).decoding == SERVER
+
+
+def test_a_device_is_taken_apart_once_and_survives_a_pickle():
+    device = pickle.loads(pickle.dumps(Device("cuda:1-fp32")))
+    assert (device.kind, device.name, device.full_precision, device.moved("cpu")) == (
+        "cuda",
+        "cuda:1",
+        True,
+        "cpu-fp32",
+    )
+    assert Device(device) is device
+    with pytest.raises(ValueError, match="give auto, cpu"):
+        Device("gpu")
 
 
 def test_a_phrase_in_a_variable_stays_whole():

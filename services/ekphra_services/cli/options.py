@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
+from ekphra.schema.device import Device
 from ekphra.schema.options import OPTIONS, Decoding, Option
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -27,6 +28,7 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 device_option = click.option(
     "--device",
+    type=Device,
     default="auto",
     show_default=True,
     help="auto, cpu (8-bit), cuda or cuda:N (half precision), or mps. Add -fp32 for full precision.",

@@ -30,6 +30,8 @@ def review(output: Path, port: int | None, browse: bool | None, device: str) -> 
     from ekphra_services.web.review import build_review
     from ekphra_services.web.server import HttpServer
 
+    if sys.stderr.isatty():
+        click.echo("Reading the captions...", err=True)
     listing, store = Listing(open_saved(output)), None
     if (output / MANIFEST).exists():
         from ekphra_services.store.store import Store

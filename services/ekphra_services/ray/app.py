@@ -9,7 +9,8 @@ from ray import serve
 from ray.serve.config import AutoscalingContext
 
 from ekphra.models.model import Model
-from ekphra.runtimes import GPU_BATCH, moved
+from ekphra.runtimes import GPU_BATCH
+from ekphra.schema.device import Device
 from ekphra.schema.items import Item
 from ekphra.system import memory
 from ekphra_services.engine.batcher import Priority
@@ -56,9 +57,9 @@ def by_items(context: AutoscalingContext) -> tuple[float, dict[str, Any]]:
 
 def build(args: Mapping[str, Any]) -> serve.Application:
     """A Serve config's `import_path`. Its `args` are `model`, `detector`, `device` and `stages`, each optional."""
-    model, device = args.get("model", "default"), args.get("device", "auto")
+    model, device = args.get("model", "default"), Device(args.get("device", "auto"))
     resources = ray.cluster_resources() if ray.is_initialized() else {}
-    if device.startswith("cpu"):
+    if device.kind == "cpu":
         resources.pop("GPU", None)
     bound: list[serve.Application] = []
     for stage, scaling in reversed(plan(args.get("stages", {}), resources).items()):
@@ -82,7 +83,7 @@ def build(args: Mapping[str, Any]) -> serve.Application:
             health_check_period_s=2,  # a dead replica is replaced only once a check has failed
             logging_config={"enable_access_log": False},
         )
-        own_device = moved(device, "cuda" if scaling.gpus else "cpu")
+        own_device = device.moved("cuda" if scaling.gpus else "cpu")
         others = bound if stage == "encoder" else ()
         bound.append(deployment.bind(model, args.get("detector"), stage, own_device, scaling.workers, *others))
     return bound[-1]

@@ -15,6 +15,7 @@ import numpy as np
 
 from ekphra.models.config import EncoderConfig, GraphName
 from ekphra.models.model import Model
+from ekphra.schema.device import Device
 from ekphra.schema.features import Array
 from ekphra.system.extras import has_extra, how_to_install, require_extra
 from ekphra.system.files import cache_folder
@@ -51,10 +52,9 @@ def default_threads(runtime: Runtime) -> int:
 
 
 def select_runtime(device: str = "auto") -> Runtime:
-    """`device` is auto, cpu, cuda, cuda:N or mps. With -fp32 after it, nothing runs in fewer bits."""
-    if device == "auto":
-        device = best_device()
-    if device == "cpu":
+    """The 8-bit graphs on a CPU, unless full precision is asked for, and otherwise torch."""
+    device = resolve(device)
+    if device.kind == "cpu" and not device.full_precision:
         from ekphra.runtimes.onnx import OnnxRuntime
 
         return OnnxRuntime()
@@ -63,13 +63,18 @@ def select_runtime(device: str = "auto") -> Runtime:
 
     from ekphra.runtimes.torch import TorchRuntime
 
-    name = device.removesuffix("-fp32")
-    return TorchRuntime(name, 1 if name == "cpu" else GPU_BATCH, half=name == device and name.startswith("cuda"))
+    half = device.kind == "cuda" and not device.full_precision
+    return TorchRuntime(device.name, 1 if device.kind == "cpu" else GPU_BATCH, half)
 
 
-def moved(device: str, name: str) -> str:
-    """Another device, in full precision if this one is."""
-    return name + "-fp32" * device.endswith("-fp32")
+def resolve(device: str) -> Device:
+    """The device that auto stands for on this machine. Any other stays as it is."""
+    device = Device(device)
+    return device.moved(best_device()) if device.kind == "auto" else device
+
+
+def moved(device: str, name: str) -> Device:
+    return Device(device).moved(name)
 
 
 def best_device() -> str:
