@@ -32,7 +32,7 @@ from scripts.broker import Broker, free_port
 from scripts.image_host import ImageHost
 from scripts.processes import NO_WORK, POISON, Server, renamed_model, wait_for
 
-SESSION_SECONDS, RETRY_SECONDS, PATIENCE_SECONDS = 6, 60, 400
+SESSION_SECONDS, RETRY_SECONDS, PATIENCE_SECONDS = 6, 60, 240
 LARGEST_REQUEST, LARGEST_RESULT = 2**27, 20_000
 SIZES = {"128 px JPEG": 0.2, "12 MP JPEG": 0.04, "48 MP JPEG": 0.005, "12 MP HEIC": 0.005, "12 MP PNG": 0.005}
 
@@ -107,8 +107,9 @@ class Run:
                 service.start()
 
     def drain(self) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while (len(self.results) < len(self.expected) or self.lag()) and time.monotonic() < deadline:
+        while len(self.results) < len(self.expected) or self.lag():
+            if time.monotonic() > self.arrivals[-1] + PATIENCE_SECONDS:
+                return
             self.supervise()
             time.sleep(2)
 

@@ -15,6 +15,7 @@ from ekphra_services.engine import health, probe
 from ekphra_services.engine.engine import STAGE_NAMES
 from ekphra_services.inputs.fetcher import Lane
 from ekphra_services.kafka import admin, handler, monitor, records
+from ekphra_services.kafka.consumer import GroupConsumer
 from ekphra_services.kafka.indexer import Indexer
 from ekphra_services.kafka.reader import Reader
 from ekphra_services.kafka.replay import replay
@@ -214,6 +215,26 @@ def test_added_partitions_are_read_by_a_busy_group_and_by_followers(stream, clie
     stream.results(sent)
     wait_for(lambda: stream.lag() == 0)
     assert [worker.health.why_not_ready() for worker in workers] == [None, None]
+
+
+def test_a_join_that_ends_between_two_polls_is_seen_through(stream, client):
+    async def poll_until(condition, timeout_ms):
+        async with asyncio.timeout(60):
+            while not condition():
+                await consumer.poll(1, timeout_ms)
+                await asyncio.sleep(0.2)
+
+    async def consume():
+        await consumer.join(stream.cluster, stream.route.first_group, stream.route.inputs, 6)
+        await poll_until(lambda: consumer.trackers, 250)
+        client.create_partitions({stream.route.requests: 6})
+        await poll_until(lambda: consumer.rebalancing, 0)
+        await poll_until(lambda: len(consumer.trackers) == 6, 250)
+        assert await consumer.commit()
+        await consumer.close()
+
+    consumer = GroupConsumer()
+    asyncio.run(consume())
 
 
 def test_transactions_leave_no_lag_and_framed_json_keeps_its_other_fields(stream, host):

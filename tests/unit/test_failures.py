@@ -7,10 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ekphra import Result
+from ekphra.models.model import Model
+from ekphra.runtimes import select_runtime
 from ekphra.schema.errors import ErrorCode
 from ekphra.schema.items import Ticket
+from ekphra.stages import STAGES, run_stages
 from ekphra_services.engine import failures, health
 from ekphra_services.engine.failures import MAX_ATTEMPTS, MAX_PASSED_OVER, PARKED, Schedule, StageRetries
+from ekphra_services.engine.probe import sample_item
 
 
 @given(st.floats(0, 5000), st.floats(0, 5000))
@@ -45,3 +49,11 @@ def test_a_stage_is_waited_for_unless_the_failure_is_the_items(code, others_succ
     outcome = asyncio.run(retries.run(step))
     assert (len(causes), bool(outcome.error)) == (attempts, attempts < 50)
     assert (causes[-1], state.why_not_ready()) == (None if ready else "stage: no", None)
+
+
+def test_the_probes_sample_gets_a_caption_from_any_stage_on():
+    model = Model.load("fast")
+    stages = [stage(model, select_runtime("cpu")) for stage in STAGES]
+    for start, stage in enumerate(stages):
+        (result,) = run_stages(stages[start:], [sample_item(model, stage.name)])
+        assert result.checked().caption

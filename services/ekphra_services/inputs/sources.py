@@ -2,19 +2,15 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
 import urllib3
 
-from ekphra.images.paths import has_image_suffix
 from ekphra.schema.errors import ErrorCode, ImageError
-from ekphra.schema.items import Request
-from ekphra.schema.results import Result
 from ekphra.system.files import replacing
 from ekphra_services.inputs.s3 import S3
-from ekphra_services.wire import Reference
 
 
 def locate(uri: str) -> tuple[str, ...]:
@@ -51,32 +47,6 @@ class Sources:
         if not any(place[: len(prefix)] == prefix for prefix in self._allowed):
             raise ImageError(ErrorCode.FORBIDDEN, "the URI, or where it redirects, isn't under a prefix of --allow-uri")
         return place
-
-    def resolve(self, reference: Reference) -> Request | Result:
-        try:
-            return Request(self.fetch(reference.uri), **reference.ticket())
-        except ImageError as error:
-            return reference.fail(error.code, error.message)
-
-    def fetch(self, uri: str) -> bytes:
-        from ekphra_services.inputs.prefetch import fetch_one
-
-        return fetch_one(uri)
-
-    def list_images(self, uri: str) -> Iterator[str]:
-        """The object that an s3:// URI names, or else the images under it."""
-        bucket, _, key = uri.removeprefix("s3://").partition("/")
-        if has_image_suffix(key):
-            yield uri
-            return
-        prefix = f"{key.rstrip('/')}/" if key else ""
-        try:
-            with self.s3.errors():
-                for page in self.s3.client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
-                    keys = (entry["Key"] for entry in page.get("Contents", ()))
-                    yield from (f"s3://{bucket}/{key}" for key in keys if has_image_suffix(key))
-        except ImageError as error:
-            raise ValueError(f"{uri} can't be listed: {error.__cause__}") from error
 
     def store(self, prefix: str, data: bytes) -> str:
         """Keep the bytes under an s3:// prefix or in a folder, and return their URI."""

@@ -63,7 +63,7 @@ class Handler:
                 with contextlib.suppress(*REFUSED):
                     return await self._delivery.park(envelope, outcome)
                 outcome = Ticket(id=envelope.id).fail(
-                    ErrorCode.UNAVAILABLE, "the source failed, and it can't be parked"
+                    ErrorCode.UNAVAILABLE, "the source failed, and parking was refused"
                 )
             passing_on = outcome is item and not self._topology.first and envelope.origin != envelope.source
             assert not isinstance(outcome, Request)
@@ -94,8 +94,9 @@ class Handler:
         self, envelope: Envelope, item: Item | Reference | None, parking: Parking | None, turn: Turn
     ) -> Item | Parking | None:
         if not isinstance(item, Reference):
-            wanted = item and self._engine.wants(self._topology.stages[0], item)
-            return await self._run(envelope, item, turn) if item and wanted else item
+            if item and self._engine.wants(self._topology.stages[0], item):
+                return await self._run(envelope, item, turn)
+            return item
         if parking:
             with turn.waiting(at_once=True):  # for a bounded time, as those behind it may be due sooner
                 await asyncio.sleep(min(parking.due, parking.parked + self._schedule.longest) - time.time())
@@ -113,10 +114,8 @@ class Handler:
     def _next_attempt(self, envelope: Envelope, error: ImageError, earlier: Parking | None) -> Parking | None:
         now = time.time()
         since = earlier.since if earlier else now
-        if (
-            classify(error) is not Fault.SOURCE
-            or (delay := self._schedule.delay(now - since, error.retry_after)) is None
-        ):
+        delay = self._schedule.delay(now - since, error.retry_after)
+        if delay is None or classify(error) is not Fault.SOURCE:
             return None
         WAITS.labels("source").inc()
         if not earlier:
