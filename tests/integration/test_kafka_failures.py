@@ -226,11 +226,14 @@ def test_a_join_that_ends_between_two_polls_is_seen_through(stream, client):
 
     async def consume():
         await consumer.join(stream.cluster, stream.route.first_group, stream.route.inputs, 6)
-        await poll_until(lambda: consumer.trackers, 250)
+        await poll_until(
+            lambda: consumer.trackers and all(one.position == 0 for one in consumer.trackers.values()), 250
+        )
         client.create_partitions({stream.route.requests: 6})
         await poll_until(lambda: consumer.rebalancing, 0)
-        await poll_until(lambda: len(consumer.trackers) == 6, 250)
-        assert await consumer.commit()
+        stream.send([("a", b"a")], partition=0)
+        await asyncio.sleep(0.5)
+        assert await consumer.poll(1, 20_000) and len(consumer.trackers) == 6 and await consumer.commit()
         await consumer.close()
 
     consumer = GroupConsumer()
