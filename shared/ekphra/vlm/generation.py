@@ -1,28 +1,38 @@
 """Logits processors for hub models. Each treats a row as it would if the row were alone in its batch."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 import transformers
 
 from ekphra.vlm.base import Question
 
-LONGEST_REPEAT = 5  # tokens
+LONGEST_REPEAT = 6  # tokens
+
+
+def word_starts(vocabulary: Mapping[str, int], size: int) -> torch.Tensor:
+    """For each token, whether it starts a word, as byte-level BPE and SentencePiece mark that."""
+    starts = torch.zeros(max(size, max(vocabulary.values()) + 1), dtype=torch.bool)
+    starts[[index for token, index in vocabulary.items() if token.startswith(("Ġ", "▁", " "))]] = True
+    return starts
 
 
 class NoLoops:
-    """Forbids a token that would repeat a long run of the answer. Unlike transformers' own, it ignores the prompt."""
+    """Forbids a word that would go on repeating a run of the answer.
 
-    def __init__(self, start: int) -> None:
-        self._start = start
+    transformers' own rule also forbids quoting the prompt, and misspells a word by forbidding its second half.
+    """
+
+    def __init__(self, start: int, starts_word: torch.Tensor) -> None:
+        self._start, self._starts_word = start, starts_word
 
     def __call__(self, tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         said = tokens[:, self._start :]
         if said.shape[1] <= LONGEST_REPEAT:
             return scores
         runs = said.unfold(1, LONGEST_REPEAT + 1, 1)
-        repeats = (runs[..., :-1] == said[:, None, -LONGEST_REPEAT:]).all(dim=-1)
+        repeats = (runs[..., :-1] == said[:, None, -LONGEST_REPEAT:]).all(dim=-1) & self._starts_word[runs[..., -1]]
         return scores.scatter_add(1, runs[..., -1], torch.where(repeats, -torch.inf, 0.0).to(scores.dtype))
 
 

@@ -3,6 +3,7 @@
 import io
 import re
 import threading
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ import msgspec
 import torch
 import transformers
 from PIL import Image
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from ekphra.runtimes import best_device
 from ekphra.schema.errors import ErrorCode, ImageError, ModelError
 from ekphra.vlm.base import Answer, OptionError, Question
-from ekphra.vlm.generation import NoLoops, SeededSampling
+from ekphra.vlm.generation import NoLoops, SeededSampling, word_starts
 from ekphra.vlm.prompts import READY
 from ekphra.vlm.usage import Usage
 
@@ -31,6 +33,29 @@ def best_dtype(device: str) -> torch.dtype:
     if device.startswith("cuda") and not torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.float16
     return torch.bfloat16
+
+
+def _halting_lock(model: torch.nn.Module) -> threading.Lock:
+    """A lock to run the model under. When Python exits, the thread that holds it halts at the next layer.
+
+    A daemon thread that is inside torch then would abort the process, and a whole batch is too long to wait for.
+    """
+    turn, exiting = threading.Lock(), threading.Event()
+
+    def halt(*_: object) -> None:
+        if exiting.is_set():
+            turn.release()
+            threading.Event().wait()
+
+    def wait_for_halt() -> None:
+        exiting.set()
+        turn.acquire()
+
+    for layer in model.modules():
+        if isinstance(layer, GradientCheckpointingLayer):
+            layer.register_forward_pre_hook(halt)
+    weakref.finalize(model, wait_for_halt)
+    return turn
 
 
 class HubModel:
@@ -52,34 +77,38 @@ class HubModel:
             raise ModelError(f"{name} isn't a vision-language model that loads: {cause}") from error
         self.id = Path(name).resolve().name if is_folder else name
         self.batch_size = batch_size or (CPU_BATCH if device.startswith("cpu") else GPU_BATCH)
-        self._usage, self._turn = usage, threading.Lock()
+        self._usage, self._turn = usage, _halting_lock(self._model)
         self._chats = bool(getattr(self._processor, "chat_template", None))  # a plain captioner, such as BLIP, doesn't
-        self._context = getattr(self._model.config.get_text_config(), "max_position_embeddings", None)
+        config = self._model.config.get_text_config()
+        self._context = getattr(config, "max_position_embeddings", None)
+        self._starts_word = word_starts(self._processor.tokenizer.get_vocab(), config.vocab_size).to(self._model.device)
         self._processor.tokenizer.padding_side = "left"
         ends = self._model.generation_config.eos_token_id
         self._ends = {*(ends if isinstance(ends, list) else [ends]), self._processor.tokenizer.pad_token_id}
 
     def answer(self, questions: Sequence[Question], patience: float) -> list[Answer]:
-        prompt = questions[0].prompt
-        with self._turn, torch.inference_mode():
-            inputs = self._inputs(questions).to(self._model.device, self._model.dtype)
-            start = inputs["input_ids"].shape[1] if self._chats and not self._model.config.is_encoder_decoder else 1
-            if self._context and start >= self._context:
-                raise ImageError(ErrorCode.INVALID_REQUEST, f"the prompt is over the model's {self._context:,} tokens")
-            settings = self._settings(questions, start)
-            try:
-                rows = self._model.generate(**inputs, **settings)[:, start:].tolist()
-            except (ValueError, TypeError) as error:
-                if not questions[0].options.extra:
-                    raise
-                raise OptionError(f"{self.id} can't use extra: {str(error).splitlines()[0]}") from error
+        with self._turn:
+            rows = self._generate(questions)
         lengths = [next((place for place, token in enumerate(row) if token in self._ends), len(row)) for row in rows]
-        self._usage.add(int(inputs["attention_mask"].sum()) if self._chats else 0, sum(lengths))
+        self._usage.add(0, sum(lengths))
         opening = "<think>" if self._chats and re.search(r"<think>\s*$", self._text(questions[0])) else ""
-        texts = self._processor.batch_decode(rows, skip_special_tokens=True)
-        return [
-            Answer(opening + text, length >= prompt.max_tokens) for text, length in zip(texts, lengths, strict=True)
-        ]
+        texts, limit = self._processor.batch_decode(rows, skip_special_tokens=True), questions[0].prompt.max_tokens
+        return [Answer(opening + text, length >= limit) for text, length in zip(texts, lengths, strict=True)]
+
+    @torch.inference_mode()
+    def _generate(self, questions: Sequence[Question]) -> list[list[int]]:
+        inputs = self._inputs(questions).to(self._model.device, self._model.dtype)
+        start = inputs["input_ids"].shape[1] if self._chats and not self._model.config.is_encoder_decoder else 1
+        if self._context and start >= self._context:
+            raise ImageError(ErrorCode.INVALID_REQUEST, f"the prompt is over the model's {self._context:,} tokens")
+        try:
+            rows = self._model.generate(**inputs, **self._settings(questions, start))
+        except (ValueError, TypeError) as error:
+            if not questions[0].options.extra:
+                raise
+            raise OptionError(f"{self.id} can't use extra: {str(error).splitlines()[0]}") from error
+        self._usage.add(int(inputs["attention_mask"].sum()) if self._chats else 0, 0)
+        return rows[:, start:].tolist()
 
     def _inputs(self, questions: Sequence[Question]) -> Any:
         pictures = [Image.open(io.BytesIO(one.jpeg)) for one in questions]
@@ -113,7 +142,7 @@ class HubModel:
         extra = msgspec.json.decode(options.extra or "{}")
         processors = transformers.LogitsProcessorList()
         if prompt.form in ("sentence", "paragraph", "tags"):  # a transcript or a user's own format may rightly repeat
-            processors.append(NoLoops(start))
+            processors.append(NoLoops(start, self._starts_word))
         if options.sample:
             processors.append(SeededSampling(questions, extra.pop("top_k", 0), extra.pop("top_p", 1.0)))
         return {

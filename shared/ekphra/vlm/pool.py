@@ -1,6 +1,7 @@
 """Slow work on some of a stream's items, in batches, while further items are taken."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from queue import Empty, SimpleQueue
 from typing import TypeVar
@@ -9,6 +10,7 @@ Item = TypeVar("Item")
 
 MOST_WAITING = 1000  # items behind slow work, before no more are taken
 LINGER_SECONDS = 0.25  # that a batch waits for its next item
+STOP_SECONDS = 1.0
 
 
 def complete(
@@ -26,7 +28,8 @@ def complete(
     wanted: SimpleQueue[tuple[int, Item] | None] = SimpleQueue()
     done: SimpleQueue[tuple[int, Item] | Exception] = SimpleQueue()
     early: dict[int, Item] = {}
-    stopped, taken, given, workers = threading.Event(), 0, 0, 0
+    workers: list[threading.Thread] = []
+    stopped, taken, given = threading.Event(), 0, 0
 
     def serve() -> None:
         while (batch := _take(wanted, batch_size)) and not stopped.is_set():
@@ -53,16 +56,19 @@ def complete(
                 done.put((taken, item))
             else:
                 wanted.put((taken, item))
-                if workers < threads:
-                    workers += 1
-                    threading.Thread(target=serve, name="ekphra-slow", daemon=True).start()
+                if len(workers) < threads:
+                    workers.append(threading.Thread(target=serve, name="ekphra-slow", daemon=True))
+                    workers[-1].start()
             taken += 1
             yield from drain(max(MOST_WAITING, 2 * threads * batch_size))
         yield from drain(0)
     finally:
         stopped.set()
-        for _ in range(workers):
+        for _ in workers:
             wanted.put(None)
+        deadline = time.monotonic() + STOP_SECONDS
+        for worker in workers:  # one that frees a model while Python exits would abort the process
+            worker.join(max(0, deadline - time.monotonic()))
 
 
 def _take(queue: SimpleQueue[Item | None], size: int) -> list[Item]:

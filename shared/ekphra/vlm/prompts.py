@@ -33,7 +33,7 @@ class Prompt:
 READY = {
     "sentence": Prompt("What is happening in this image? Answer in one full sentence.", "sentence", 64),
     "alt-text": Prompt(
-        "Write alt text for this image: one short sentence that says what it shows, with any important text in it.",
+        "Describe this image in a short sentence, as alt text for someone who can't see it.",
         "sentence",
         96,
     ),
