@@ -143,6 +143,7 @@ def test_metadata_comes_before_evidence_of_the_same_name():
         ({"extra": {"model": "dear"}}, "can't set model"),
         ({"schema": {"type": "thing"}}, "not a JSON Schema"),
         ({"schema": {"$ref": "other.json"}}, "other.json"),
+        ({"schema": {"$defs": {"a": {}}, "items": {"$ref": "#/$defs/a"}, "not": {"$ref": "#/$defs/b"}}}, "defs/b"),
     ],
 )
 def test_a_bad_option_is_refused_before_any_image(options, cause):

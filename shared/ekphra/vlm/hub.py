@@ -82,9 +82,10 @@ class HubModel:
         config = self._model.config.get_text_config()
         self._context = getattr(config, "max_position_embeddings", None)
         self._starts_word = word_starts(self._processor.tokenizer.get_vocab(), config.vocab_size).to(self._model.device)
-        self._processor.tokenizer.padding_side = "left"
+        tokenizer = self._processor.tokenizer
+        tokenizer.padding_side, tokenizer.pad_token = "left", tokenizer.pad_token or tokenizer.eos_token
         ends = self._model.generation_config.eos_token_id
-        self._ends = {*(ends if isinstance(ends, list) else [ends]), self._processor.tokenizer.pad_token_id}
+        self._ends = {*(ends if isinstance(ends, list) else [ends]), tokenizer.pad_token_id}
 
     def answer(self, questions: Sequence[Question], patience: float) -> list[Answer]:
         with self._turn:
@@ -117,7 +118,8 @@ class HubModel:
                 raise OptionError(f"{self.id} has no chat template, so it takes no prompt")
             return self._processor(images=pictures, return_tensors="pt")
         sizing, side = {}, questions[0].prompt.picture_size
-        if tile := getattr(self._processor.image_processor, "max_image_size", None):
+        images = self._processor.image_processor
+        if getattr(images, "do_image_splitting", False) and (tile := getattr(images, "max_image_size", None)):
             # Left to itself, SmolVLM's processor enlarges every picture to 17 tiles.
             tiled = side > tile["longest_edge"]
             sizing = {"do_image_splitting": tiled, "size": {"longest_edge": side} if tiled else tile}

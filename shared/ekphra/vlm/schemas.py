@@ -14,7 +14,9 @@ FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 def validator(schema: str) -> Any:
     """Raises `ValueError` for a schema that isn't one."""
     import jsonschema
-    import referencing
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
 
     parsed = msgspec.json.decode(schema)
     kind = jsonschema.validators.validator_for(parsed, jsonschema.Draft202012Validator)
@@ -22,9 +24,14 @@ def validator(schema: str) -> Any:
         kind.check_schema(parsed)
     except jsonschema.SchemaError as error:
         raise ValueError(f"schema is not a JSON Schema: {error.message[:200]}") from None
-    if outside := [one for one in _references(parsed) if not one.startswith("#")]:
-        raise ValueError(f"schema must be whole in itself, but refers to {outside[0][:200]}")
-    return kind(parsed, registry=referencing.Registry())  # an empty registry fetches nothing
+    registry: Registry[Any] = Registry()  # which is empty, and fetches nothing
+    resolver = registry.resolver_with_root(DRAFT202012.create_resource(parsed))
+    for reference in _references(parsed):
+        try:
+            resolver.lookup(reference)
+        except Unresolvable:
+            raise ValueError(f"schema refers to {reference[:200]}, which isn't a part of it") from None
+    return kind(parsed, registry=registry)
 
 
 def checked_json(answer: str, schema: str) -> str:
