@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 import torch
 from huggingface_hub import hf_hub_download
+from transformers import Idefics3Config, Idefics3Model
 
 from ekphra import Captioner, ModelError, Request
+from ekphra.vlm.cpu_kernels import FusedMlp, speed_up
 from ekphra.vlm.generation import LONGEST_REPEAT, NoLoops
 from scripts.broker import free_port
 from scripts.processes import kill_tree
@@ -38,6 +40,25 @@ def test_a_batch_gives_each_image_its_own_answer_and_a_bad_one_fails_alone(smolv
     assert (cat.flags, junk.error.code) == (("truncated",), "unsupported_format")
     with pytest.raises(ModelError, match="no_such_field"):
         list(smolvlm.caption_many([CAT], extra={"no_such_field": 1}))
+
+
+def test_the_faster_kernels_compute_what_the_tower_does():
+    torch.manual_seed(0)
+    vision = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+    text = vision | {"model_type": "llama", "vocab_size": 8, "pad_token_id": 0}
+    tower = vision | {"image_size": 96, "initializer_range": 0.3, "model_type": "idefics3"}  # as in SmolVLM
+    config = Idefics3Config(vision_config=tower, text_config=text)
+    model, pixels, padded = Idefics3Model(config).eval(), torch.randn(2, 3, 96, 96), torch.ones(2, 3, 3, dtype=bool)
+    padded[1, :, 2] = False
+
+    @torch.inference_mode()
+    def features():
+        return [model.vision_model(pixels, mask).last_hidden_state for mask in (None, padded)]
+
+    expected = features()
+    speed_up(model)
+    assert isinstance(model.vision_model.encoder.layers[0].mlp, FusedMlp)
+    torch.testing.assert_close(features(), expected, atol=1e-4, rtol=0)
 
 
 def test_a_loop_is_broken_between_words_and_the_prompt_may_be_quoted():

@@ -17,6 +17,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from ekphra.runtimes import best_device
 from ekphra.schema.errors import ErrorCode, ImageError, ModelError
 from ekphra.vlm.base import Answer, OptionError, Question
+from ekphra.vlm.cpu_kernels import speed_up
 from ekphra.vlm.generation import NoLoops, SeededSampling, word_starts
 from ekphra.vlm.prompts import READY
 from ekphra.vlm.usage import Usage
@@ -75,6 +76,8 @@ class HubModel:
         except (OSError, ValueError, ImportError) as error:
             cause = str(error).strip().splitlines()[0]
             raise ModelError(f"{name} isn't a vision-language model that loads: {cause}") from error
+        if device == "cpu" and self._model.dtype == torch.bfloat16:
+            speed_up(self._model)
         self.id = Path(name).resolve().name if is_folder else name
         self.batch_size = batch_size or (CPU_BATCH if device.startswith("cpu") else GPU_BATCH)
         self._usage, self._turn = usage, _halting_lock(self._model)
