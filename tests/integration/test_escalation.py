@@ -246,3 +246,12 @@ def test_on_kafka_doubts_wait_on_their_own_topic(endpoint, stream, captioner, pa
     assert (late.caption, late.model) == ("Is it hard?", "big")
     assert all("ekphra-vector" in record.texts for record in stream.read())
     assert stream.read(stream.route.dead_letters) == []
+
+
+def test_on_kafka_a_decoder_needs_no_other_stage_and_one_bad_answer_is_set_aside(endpoint, stream):
+    endpoint.reply = for_odd(says("I'm sorry, I can't help with that."))
+    stream.send([("odd", ODD), ("plain", SMALL)])
+    stream.serve("--model", "fast", "--decoder", endpoint.url, "--prompt", "Say.")
+    odd, plain = sorted(stream.results(2), key=lambda result: result.id)
+    assert (odd.error.code, plain.caption, plain.objects) == ("invalid_request", ANSWER, ())
+    assert [record.key for record in stream.read(stream.route.dead_letters)] == [b"odd"]

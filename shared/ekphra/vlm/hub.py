@@ -14,7 +14,8 @@ import transformers
 from PIL import Image
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from ekphra.runtimes import best_device
+from ekphra.runtimes import resolve
+from ekphra.schema.device import Device
 from ekphra.schema.errors import ErrorCode, ImageError, ModelError
 from ekphra.vlm.base import Answer, OptionError, Question
 from ekphra.vlm.cpu_kernels import speed_up
@@ -25,15 +26,14 @@ from ekphra.vlm.usage import Usage
 CPU_BATCH, GPU_BATCH = 16, 32
 
 
-def best_dtype(device: str) -> torch.dtype:
+def best_dtype(device: Device) -> torch.dtype:
     """Half precision where the hardware has it. Emulated, it is slower than fp32."""
-    if device.endswith("-fp32"):
+    if device.full_precision:
         return torch.float32
-    if device == "cpu":
+    if device.kind == "cpu":
         return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-    if device.startswith("cuda") and not torch.cuda.is_bf16_supported(including_emulation=False):
-        return torch.float16
-    return torch.bfloat16
+    has_bf16 = device.kind == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if has_bf16 else torch.float16
 
 
 def _halting_lock(model: torch.nn.Module) -> threading.Lock:
@@ -65,21 +65,21 @@ class HubModel:
     def __init__(self, name: str, usage: Usage, device: str = "auto", batch_size: int | None = None) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        is_folder, device = Path(name).is_dir(), best_device() if device == "auto" else device
+        is_folder, device = Path(name).is_dir(), resolve(device)
         repository, _, revision = (name, "", "") if is_folder else name.partition("@")
         source: dict[str, Any] = {"revision": revision or None, "trust_remote_code": False}
         try:
             self._processor = transformers.AutoProcessor.from_pretrained(repository, **source)
             self._model = transformers.AutoModelForImageTextToText.from_pretrained(
                 repository, dtype=best_dtype(device), use_safetensors=True, **source
-            ).to(device.removesuffix("-fp32"))
+            ).to(device.name)
         except (OSError, ValueError, ImportError) as error:
             cause = str(error).strip().splitlines()[0]
             raise ModelError(f"{name} isn't a vision-language model that loads: {cause}") from error
-        if device == "cpu" and self._model.dtype == torch.bfloat16:
+        if device.kind == "cpu" and self._model.dtype == torch.bfloat16:
             speed_up(self._model)
         self.id = Path(name).resolve().name if is_folder else name
-        self.batch_size = batch_size or (CPU_BATCH if device.startswith("cpu") else GPU_BATCH)
+        self.batch_size = batch_size or (CPU_BATCH if device.kind == "cpu" else GPU_BATCH)
         self._usage, self._turn = usage, _halting_lock(self._model)
         self._chats = bool(getattr(self._processor, "chat_template", None))  # a plain captioner, such as BLIP, doesn't
         config = self._model.config.get_text_config()
