@@ -1,13 +1,13 @@
 """How fast a larger model is driven: a hub model beside transformers' pipeline, and an endpoint beside its capacity."""
 
 import multiprocessing
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import click
+import numpy as np
 import psutil
 
 from benchmarks.photos import folder_argument, full_size, link
@@ -73,21 +73,21 @@ def endpoint(folder: Path, slots: int, seconds: float, images: int, refuses: boo
     with tempfile.TemporaryDirectory() as scratch:
         photos, output = link(full_size(folder), images, Path(scratch, "photos")), Path(scratch, "out.jsonl")
         command = [sys.executable, "-m", "ekphra_services", "caption", photos, "--output", output]
-        start, megabytes = time.perf_counter(), []
-        with subprocess.Popen([*command, "--decoder", f"http://127.0.0.1:{port}/v1#big"]) as job:
+        start, samples = time.perf_counter(), []
+        with psutil.Popen([*command, "--decoder", f"http://127.0.0.1:{port}/v1#big"]) as job:
             while job.poll() is None:
-                process = psutil.Process(job.pid)
-                megabytes.append(process.memory_info().rss // 2**20)
-                core_seconds = sum(process.cpu_times()[:2])
+                written = output.stat().st_size if output.exists() else 0
+                samples.append((time.perf_counter() - start, written, job.memory_info().rss, sum(job.cpu_times()[:2])))
                 time.sleep(0.1)
-        rate = images / (time.perf_counter() - start)
     server.kill()
     if job.returncode:
         raise click.ClickException("some images failed")
-    print(
-        f"{rate:.1f} images/s, {rate * seconds / slots:.0%} of capacity, {core_seconds / images:.4f} core-seconds each"
-    )
-    print("MB at each fifth of the run:", *(max(megabytes[: len(megabytes) * part // 5]) for part in range(1, 6)))
+    times, written, memory, core_seconds = np.array(samples).T
+    early, late = np.interp([0.1, 0.9], written / written[-1], times)
+    for part, rate in (("whole run", images / times[-1]), ("middle 80%", 0.8 * images / (late - early))):
+        print(f"{part}: {rate:.1f} images/s, {rate * seconds / slots:.0%} of capacity")
+    print(f"{1000 * core_seconds[-1] / images:.1f} ms of a core an image")
+    print("MB in each fifth of the run:", *(int(part.max() / 2**20) for part in np.array_split(memory, 5)))
 
 
 def _serve(*settings) -> None:
