@@ -23,7 +23,7 @@ from ekphra_services.store import writer
 from ekphra_services.store.store import Store
 from ekphra_services.store.writer import Busy, Entry, open_writer
 from scripts.processes import wait_for
-from tests.support.common import ASTRONAUT, CAT, COFFEE, MOTORCYCLE, command, program, run
+from tests.support.common import ASTRONAUT, CAT, COFFEE, MOTORCYCLE, command, photo, program, run
 from tests.support.pages import check_accessible, open_page
 from tests.support.streams import IMAGES
 
@@ -71,6 +71,15 @@ def test_a_description_finds_its_image_and_nothing_is_contacted(indexed, caption
     assert len(hits) == 5 and scores == sorted(scores, reverse=True)
     assert hits[0] == captioner.caption(COFFEE).to_dict() | {"id": f"photos/{ODD_NAME}"}
     assert "AF_INET" not in (indexed / "trace").read_text()
+
+
+def test_a_picture_finds_its_like(indexed):
+    store, small = Store(indexed / "store", "cpu"), photo(MOTORCYCLE).resize((200, 150))
+    assert [store.search(query, 1)[0].result.id for query in (small, CAT.read_bytes())] == [
+        f"photos/{path.name}" for path in (MOTORCYCLE, CAT)
+    ]
+    with pytest.raises(ImageError, match="not a JPEG"):
+        store.search(b"junk")
 
 
 def test_indexing_again_does_only_what_changed(indexed, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -105,6 +106,19 @@ def test_single_writes_do_not_copy_the_store():
         for number in range(40):
             writer.write([entry(f"new{number}", "bee", 1)])
     assert size() < 1.2 * before and Store("store").count() == 2040
+
+
+def test_a_full_disk_is_an_os_error_and_leaves_the_store_whole():
+    index("photos")
+    put("photos", d="dog")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+        with pytest.raises(OSError, match="too large"):
+            index("photos")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert len(stored()) == 3 and index("photos") == ["dog"]
 
 
 def test_a_students_vectors_are_not_mixed_with_its_teachers():

@@ -369,3 +369,15 @@ def test_the_newer_of_two_rows_stands_though_a_person_has_sorted_them(monkeypatc
     Path("out.jsonl").write_text("".join(reversed(Path("out.jsonl").read_text().splitlines(keepends=True))))
     assert caption("photos", to="out.jsonl") == []
     assert each_once("out.jsonl") == expected(b="bee", c="cat") | {"photos/a.jpg": "Mine"}
+
+
+def test_notes_totals_and_spoilt_cells_stay_and_stop_nothing():
+    caption("photos", to="out.csv")
+    text = (
+        Path("out.csv").read_text().replace("0.5,,test", "n/a,,test", 1).replace('""score"":0.8', '""score"":""high""')
+    )
+    Path("out.csv").write_text(f"My captions\n{text}  \nTotal,,1.5\n")
+    before = Path("out.csv").read_bytes()
+    assert caption("photos", to="out.csv") == [] and Path("out.csv").read_bytes() == before
+    found = [(row.result.caption, row.result.confidence) for row in open_saved(Path("out.csv")).rows()]
+    assert found == [(said("ant"), 0), (said("bee"), 0.5), (said("cat"), 0.5)]

@@ -70,6 +70,16 @@ def test_a_changed_image_loses_its_caption_and_no_edit_is_lost(caplog):
     assert Path("sidecars.replaced").read_text() == "a.txt\tMine\n" and "d.txt" in caplog.text
 
 
+def test_a_caption_written_after_its_image_changed_stays():
+    put(".", a="ant")
+    sidecars(".")
+    put(".", a="ape")
+    time.sleep(0.02)
+    Path("a.txt").write_text("My ape")
+    sidecars(".")
+    assert sidecars(".") == [] and texts() == {"a.txt": "My ape"}
+
+
 @pytest.mark.parametrize(("mode", "form"), [("append", "ohwx, red {}"), ("prepend", "{} ohwx, red")])
 def test_a_caption_is_added_to_a_sidecar_once(mode, form):
     put(".", a="ant", b="bee")

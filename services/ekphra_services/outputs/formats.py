@@ -216,19 +216,17 @@ class Csv(Format):
 
     def row(self, record: str) -> Row | None:
         fields = self._fields(record)
-        return _row(fields) if "id" in fields else None
+        is_result = "id" in fields and fields.keys() & {"caption", "model", "error_code"}  # and not a note or a total
+        return _row(fields) if is_result else None
 
     def result(self, record: str) -> Result:
         cells = self._fields(record)
         fields = {name: cells.get(name) for name in ("id", "caption", "flags", "model")}
         fields["metadata"] = {name: value for name, value in cells.items() if name not in self.OWN}
-        with contextlib.suppress(ValueError):
-            fields["confidence"] = float(cells.get("confidence", "").replace(",", "."))
+        fields["confidence"] = cells.get("confidence", "").replace(",", ".").strip()
         for name in cells.keys() & {"objects", "attributes", "candidates", "decoding"}:
             with contextlib.suppress(msgspec.DecodeError):  # what a person typed there is theirs
-                fields[name] = msgspec.json.decode(
-                    cells[name], type=dict if name == "decoding" else list[dict[str, Any]]
-                )
+                fields[name] = msgspec.json.decode(cells[name])
         if "error_code" in cells:
             fields["error"] = {"code": cells["error_code"], "message": cells.get("error_message", "")}
         return read_result(fields)
@@ -256,7 +254,7 @@ class Csv(Format):
         """The cells that aren't empty."""
         cells, closed = self._cells(record)
         pairs = zip(self._columns, cells, strict=False)
-        fields: dict[str, Any] = {name: _unescape(cell) for name, cell in pairs if cell}
+        fields: dict[str, Any] = {name: _unescape(cell) for name, cell in pairs if cell.strip()}
         shifted = len(cells) != len(self._columns) and not re.fullmatch(r"[\d.,eE %+-]*", fields.get("confidence", ""))
         if shifted or not closed or any(cells[len(self._columns) :]):
             raise ValueError(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ekphra.datasets.entry import Entry
+from ekphra.schema.errors import ErrorCode
 from ekphra.schema.results import ESCALATION_FAILED, JSON, MARKS, Mark, Result
 
 Originals = Callable[[str], str | None]  # the caption that the model wrote for an id, if it is on record
@@ -96,14 +97,23 @@ def column_name(name: str, own: Collection[str]) -> str:
 
 
 def read_result(fields: dict[str, Any]) -> Result:
-    """A caption that a person typed beside an error stands."""
-    given = {name: value for name, value in fields.items() if value is not None}
+    """A field that a person has spoilt is left out, and a caption that they typed beside an error stands."""
+    given = {name: value for name, value in fields.items() if value is not None} | {"id": str(fields.get("id", ""))}
     if given.get("caption"):
         given.pop("error", None)
+    if result := _convert(given):
+        return result
+    sound = {name: value for name, value in given.items() if _convert({"id": "", name: value})}
+    if "error" in given:
+        sound.setdefault("error", {"code": ErrorCode.INTERNAL, "message": str(given["error"])})
+    return msgspec.convert(sound, Result, strict=False)
+
+
+def _convert(fields: dict[str, Any]) -> Result | None:
     try:
-        return msgspec.convert(given | {"id": str(given.get("id", ""))}, Result, strict=False)
-    except msgspec.ValidationError as error:
-        raise ValueError(f"the row for {given.get('id')} isn't a result: {error}") from error
+        return msgspec.convert(fields, Result, strict=False)
+    except msgspec.ValidationError:
+        return None
 
 
 def _is_json(text: str) -> bool:

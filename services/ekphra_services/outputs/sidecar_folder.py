@@ -97,7 +97,8 @@ class SidecarFolder:
         if owner == path_id(image) and len(self._sharing(image)) == 1:
             return
         record = self.record(owner, suffix) or SidecarRecord(FORMAT, owner, "", suffix)
-        target = short if owner == NOBODY or is_xmp(short) else self.path / f"{owner}{suffix}"
+        whole_name = next((name for name in self._sharing(image) if path_id(name) == owner), owner)
+        target = short if owner == NOBODY or is_xmp(short) else self.path / f"{whole_name}{suffix}"
         if os.path.lexists(target):
             target = short
         else:

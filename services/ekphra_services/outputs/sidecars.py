@@ -64,7 +64,7 @@ class Sidecars(Output):
         entry, result = outcome.task.entry, outcome.result
         path, record = self._find(entry)
         now = replace(record, stamp=entry.stamp, digest=outcome.digest)
-        if result is None:
+        if result is None or (not self._overwrite and _is_rewritten(path, record, entry)):
             with _unless_disk_full():
                 self._folders(path.parent).note(now)
             return Status.DONE
@@ -154,6 +154,15 @@ def _has_description(path: Path) -> bool:
     try:
         return bool(read_sidecar(path))
     except (OSError, ValueError):  # writing it will give the error
+        return False
+
+
+def _is_rewritten(path: Path, record: SidecarRecord, entry: Entry) -> bool:
+    """Whether a person has replaced Ekphra's caption since the image last changed, and so has written of this one."""
+    try:
+        saved_since = path.stat().st_mtime_ns > os.stat(entry.place.origin).st_ctime_ns
+        return saved_since and record.text is not None and _caption(record) not in read_sidecar(path)
+    except (OSError, ValueError):
         return False
 
 
