@@ -63,8 +63,8 @@ def index(paths: tuple[str, ...], store: Path, embedding: str | None, prune: boo
     from ekphra_services.store.writer import open_writer
 
     config = Model.load(own_model(options["model"])).config
-    writing = functools.partial(open_writer, store, config.encoder, embedding, options["device"])
-    with writing(None if route else config.backbone) as writer:
+    writing = functools.partial(open_writer, store, config.encoder, embedding, options["device"], config.backbone)
+    with writing() as writer:
         if not route:
             with StoreOutput(writer) as output:
                 options["evidence"] = True  # a store searches by the encoder's vector

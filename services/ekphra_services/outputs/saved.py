@@ -4,16 +4,16 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
-from ekphra.datasets.entry import Place
-from ekphra.datasets.listing import read_place
+from ekphra.datasets.entry import Entry, Place, file_stamp
 from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra.schema.results import ACCEPTED, EDITED, Mark, Result
-from ekphra_services.inputs.remote import Network
+from ekphra_services.inputs.listing import list_entries
 from ekphra_services.outputs.base import Busy
 from ekphra_services.outputs.rows import with_mark
 
-__all__ = ["ACCEPTED", "EDITED", "Busy", "Conflict", "Mark", "Row", "Saved", "marked"]
+__all__ = ["ACCEPTED", "EDITED", "Busy", "Conflict", "Mark", "Row", "Saved", "entry_at", "marked"]
 
 LONGEST_CAPTION = 100_000
 
@@ -60,9 +60,9 @@ class Saved(ABC):
 
     def picture(self, key: str) -> bytes:
         """The image's bytes, or `ImageError`."""
-        if not (place := self.row(key).place):
+        if not ((place := self.row(key).place) and (entry := entry_at(place))):
             raise ImageError(ErrorCode.NOT_FOUND, "the image can't be found from here")
-        return read_place(place, Network())
+        return entry.load()
 
     def save(self, seen: Row, caption: str, mark: Mark | None) -> Row:
         """It is on disk when this returns. Raises `Conflict` if the row is no longer as `seen`, and `Busy`."""
@@ -83,3 +83,18 @@ class Saved(ABC):
 def marked(result: Result, mark: Mark | None, caption: str | None = None) -> Result:
     caption = result.caption if caption is None else caption
     return replace(result, caption=caption, flags=tuple(with_mark(result.flags, mark, caption)))
+
+
+def entry_at(place: Place) -> Entry | None:
+    """The last few archives and tables stay listed, as their images tend to be asked for together."""
+    if place.is_file:
+        return Entry.of_file(place.origin)
+    return _contents(place.origin, file_stamp(place.origin)).get(place.part)
+
+
+@lru_cache(maxsize=4)
+def _contents(origin: str, stamp: str) -> dict[str, Entry]:
+    try:
+        return {entry.place.part: entry for entry in list_entries([origin])}
+    except ValueError:  # such as a table with two columns of images
+        return {}

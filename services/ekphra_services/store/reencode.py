@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import StrEnum
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,9 @@ from ekphra.schema.options import Decoding
 from ekphra.schema.results import Result
 from ekphra.system.files import digest
 from ekphra.system.parallel import batches
-from ekphra_services.inputs.listing import list_entries
 from ekphra_services.outputs.base import Outcome, Task
 from ekphra_services.outputs.records import find_file, is_time_stamp, place_key, read_place_key, unchanged_since
+from ekphra_services.outputs.saved import entry_at
 from ekphra_services.outputs.tasks import run_tasks
 from ekphra_services.store.collection import Collection, one_of
 from ekphra_services.store.manifest import EMBEDDING, FORMAT, TABLE, Manifest
@@ -96,7 +96,6 @@ def reencode(
 class _Encoding:
     def __init__(self, captioner: Captioner, folder: Path) -> None:
         self._folder, self._run = folder, partial(run_tasks, captioner, Decoding(), [THUMBNAIL_SIDE])
-        self._contents = lru_cache(maxsize=2)(_contents)
 
     def __call__(self, rows: Sequence[Stored]) -> Iterator[tuple[Source, Entry]]:
         left = dict(enumerate(rows))
@@ -120,7 +119,7 @@ class _Encoding:
         if place and place.is_file and not Path(place.origin).exists() and row["digest"]:
             moved = find_file(row["id"], str(self._folder.parent))
             place = read_place_key(moved)._replace(row=place.row) if moved else None
-        listed = place and self._contents(place.origin).get(place.part)
+        listed = place and entry_at(place)
         return replace(listed, place=place) if listed and place else None
 
     def _from_image(self, row: Stored, outcome: Outcome, result: Result) -> Entry:
@@ -164,14 +163,6 @@ def _thumbnail(row: Stored) -> Listed | None:
         if row["thumbnail"]
         else None
     )
-
-
-def _contents(origin: str) -> dict[str, Listed]:
-    """The images of a file, an archive or a table, by their parts."""
-    try:
-        return {listed.place.part: listed for listed in list_entries([origin])}
-    except ValueError:  # such as a table with two columns of images
-        return {}
 
 
 def _only_in(first: Collection, second: Collection) -> list[str]:
