@@ -171,7 +171,8 @@ def _open_store(config: ServeConfig, model: Model) -> tuple["Store | None", Call
     from ekphra_services.store.store import Store
     from ekphra_services.store.writer import Busy, open_writer
 
-    writing = partial(open_writer, config.store, model.config.encoder, config.embedding, config.device)
+    encoder, backbone = model.config.encoder, model.config.backbone
+    writing = partial(open_writer, config.store, encoder, config.embedding, config.device, backbone)
     if config.route:
         with contextlib.suppress(Busy), writing():  # so that a store that can't be used stops the start
             pass

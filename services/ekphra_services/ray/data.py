@@ -18,6 +18,7 @@ from typing import Any
 import pyarrow as pa
 
 from ekphra.captioner import Captioner
+from ekphra.schema.device import Device
 from ekphra.schema.errors import ErrorCode, ModelError
 from ekphra.schema.items import Ticket
 from ekphra.schema.options import Decoding
@@ -145,7 +146,7 @@ def _block(tasks: list[Task]) -> pa.Table:
 def _share_out(work: Work, cluster: dict[str, float]) -> tuple[Work, int, dict[str, Any]]:
     """A worker for each GPU, or else for each `threads` cores. Also how many there are, and what each reserves."""
     device, threads = work.options.get("device", "auto"), work.options.get("threads")
-    if cluster.get("GPU") and device.startswith(("auto", "cuda")):
+    if cluster.get("GPU") and Device(device).kind in ("auto", "cuda"):
         return work, int(cluster["GPU"]), {"num_gpus": 1, "num_cpus": 0}
     cores = int(cluster.get("CPU", 1))
     threads = min(threads or 1, cores)
