@@ -96,7 +96,7 @@ def test_detailed_is_a_prompt_for_any_decoder(endpoint):
     [
         (says(None, refusal="Not that."), "invalid_request", "refused: Not that."),
         (Reply({"choices": [{"finish_reason": "content_filter"}]}), "invalid_request", "refused"),
-        (fails(400, "Unsafe.", code="content_policy_violation"), "invalid_request", "refused: Unsafe."),
+        (fails(400, "Unsafe.", code="content_policy_violation"), "invalid_request", "400: Unsafe."),
         (says(None, reasoning_content="Hm."), "invalid_request", "no answer"),
         (says(None, "length", reasoning="Hm."), "invalid_request", "raise max_tokens"),
         (Reply({"choices": [{"index": 0}], "usage": None}), "invalid_request", "no answer"),

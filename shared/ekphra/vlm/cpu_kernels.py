@@ -16,7 +16,7 @@ TOWERS = ("idefics3_vision", "smolvlm_vision", "siglip_vision_model")
 
 def speed_up(model: Any) -> None:
     """Any other tower is left as it is."""
-    config = getattr(model.config, "vision_config", None)
+    config: Any = getattr(model.config, "vision_config", None)
     if config is None or type(config).model_type not in TOWERS or config.hidden_act != "gelu_pytorch_tanh":
         return
     for module in list(model.modules()):

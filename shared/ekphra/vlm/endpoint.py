@@ -27,7 +27,6 @@ FIRST_TIMEOUT, SHORTEST_TIMEOUT = 1800.0, 300.0  # seconds: before any answer ha
 BAD_REQUEST = (400, 413, 415, 422)
 OUT_OF_CREDIT = re.compile(rb"insufficient_quota")  # with OpenAI's 429
 NO_VISION = re.compile(r"image input is not supported|missing data required for image input")  # with a 500
-FILTERED = re.compile(rb"content_policy_violation|content_filter|ResponsibleAIPolicyViolation")  # with a 400
 
 
 class Endpoint:
@@ -78,8 +77,6 @@ class Endpoint:
         return outcome
 
     def _read(self, reply: Reply) -> Answer | Reply:
-        if reply.status in BAD_REQUEST and FILTERED.search(reply.body):
-            return Answer(reply.message, refused=True)
         if reply.status != 200:
             return reply
         try:
