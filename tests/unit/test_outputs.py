@@ -29,6 +29,7 @@ from tests.support.outputs import (
     SETTINGS,
     Interrupted,
     caption,
+    fill,
     old_files,
     put,
     replace_keeping_times,
@@ -381,3 +382,23 @@ def test_notes_totals_and_spoilt_cells_stay_and_stop_nothing():
     assert caption("photos", to="out.csv") == [] and Path("out.csv").read_bytes() == before
     found = [(row.result.caption, row.result.confidence) for row in open_saved(Path("out.csv")).rows()]
     assert found == [(said("ant"), 0), (said("bee"), 0.5), (said("cat"), 0.5)]
+
+
+def test_an_old_copy_saved_over_the_output_brings_back_no_stale_caption():
+    caption("photos", to="out.csv")
+    still_open_in_a_spreadsheet = Path("out.csv").read_bytes()
+    put("photos", a="ape")
+    caption("photos", to="out.csv")
+    Path("out.csv").write_bytes(still_open_in_a_spreadsheet)
+    assert caption("photos", to="out.csv") == ["ape"]
+    assert each_once("out.csv") == expected(a="ape", b="bee", c="cat")
+
+
+def test_a_file_that_a_person_saves_during_a_run_keeps_all_its_rows():
+    caption("photos", to="out.csv")
+    put("photos", c="cow")
+    with pytest.raises(ValueError, match="another program"), open_output(Path("out.csv"), None, SETTINGS) as output:
+        fill(output, "photos")
+        type_over("out.csv", "ant", "Mine")
+    assert caption("photos", to="out.csv") == []
+    assert each_once("out.csv") == expected(b="bee", c="cow") | {"photos/a.jpg": "Mine"}

@@ -19,7 +19,16 @@ from ekphra.schema.results import Mark, Result
 from ekphra.system.files import replacing
 from ekphra.system.parallel import batches
 from ekphra_services.outputs.arrow import OWN, SCHEMA, as_table, common_schema, conform
-from ekphra_services.outputs.rows import Originals, Row, Table, checksum, column_name, read_result, with_mark
+from ekphra_services.outputs.rows import (
+    Originals,
+    Row,
+    Table,
+    checksum,
+    column_name,
+    read_result,
+    saved_meanwhile,
+    with_mark,
+)
 
 PART_ROWS, PART_BYTES = 10_000, 2**26
 CHUNK = 500  # rows that are held as Python objects
@@ -41,6 +50,7 @@ class ParquetTable(Table):
         self._folder = path if in_parts else path.with_name(f"{path.name}.parts")
         self._journal = path.with_name(f"{path.name}.partial.jsonl")  # what a killed run of release 0.1 left
         self._groups: list[Group] = []
+        self._modified: dict[Path, int] = {}  # when each scanned file was
         self._read: tuple[Group | None, pa.Table] = None, None
         self._chunk: tuple[int, list[dict[str, Any]]] = 0, []
         self._waiting: list[tuple[dict[str, Any], Entry]] = []
@@ -52,6 +62,7 @@ class ParquetTable(Table):
             self._take_journal()
         count = 0
         for path in self._files():
+            self._modified[path] = path.stat().st_mtime_ns
             with _open(path) as file:
                 if not {"id", "caption", "flags", "model", "confidence"} <= set(names := file.schema_arrow.names):
                     raise ValueError(f"the columns of {path.name} aren't Ekphra's")
@@ -102,6 +113,8 @@ class ParquetTable(Table):
     def close(self, dropped: Iterable[int] = ()) -> None:
         self._gather()
         self._save()
+        if changed := [path for path, then in self._modified.items() if path.stat().st_mtime_ns != then]:
+            raise saved_meanwhile(changed[0])
         numbers = iter(dropped)
         upcoming = next(numbers, None)
 

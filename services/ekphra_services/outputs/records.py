@@ -22,6 +22,7 @@ class Record(NamedTuple):
     evidence: str = ""  # these two are the row's, as it was written
     notes: str = ""
     sequence: int = 0  # the order in which rows were written, which outlasts a person's sorting them
+    former: str = ""  # the evidence of the last few rows that it replaced, should an old copy be saved over the output
     failed: bool = False
     personal: bool = False  # the row holds something that a person wrote, or may
 

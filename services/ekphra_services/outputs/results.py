@@ -19,6 +19,7 @@ from ekphra_services.outputs.settings import Settings
 from ekphra_services.outputs.text_table import TextTable
 
 PARTS = "parts"  # the format of a folder of Parquet files
+OUTDATED = "outdated"  # a stamp that no image has
 
 # A row and a record are paired by the first of these that they share. A person may have edited, sorted or renamed.
 LIKENESSES = (("name", "evidence", "caption"), ("name", "evidence"), ("name",), ("evidence",))
@@ -31,6 +32,7 @@ class Results:
         self.path, self._form, self._settings = path.resolve(), form, settings
         hidden, self._replaced = beside(self.path, form)
         self._ledger, self._lock = Ledger(hidden, self.path.parent), hidden.with_name(f"{hidden.name}.lock")
+        self._prepared = False
         self._reset()
 
     @contextmanager
@@ -87,6 +89,8 @@ class Results:
         self.prepare()
         entry = outcome.task.entry
         record = _as_record(self._count, self.table.append(result, entry))
+        if earlier:
+            record = record._replace(former=" ".join([earlier.evidence, *earlier.former.split()[:3]]))
         self._note(self._next(record, place_key(entry.place), entry.stamp, outcome.digest))
         self._count += 1
         if earlier:
@@ -120,7 +124,7 @@ class Results:
         self.table = _open_table(self.path, self._form, self._settings)
         self.records, self._dropped = Records(), Records()
         self._count, self._sequence, self._stale = 0, 0, False
-        self._prepared: bool = False
+        self._prepared = False
 
     def _next(self, record: Record, place: str | None, stamp: str, digest: str) -> Record:
         self._sequence += 1
@@ -153,6 +157,8 @@ class Results:
         for now in reversed(loose):  # from the end, as a later record supersedes an earlier one
             values = {name: getattr(now, name) for name in likeness}
             if any(values.values()) and (record := unpaired.last(**values)):
+                if now.evidence != record.evidence:  # another output may have been put in this one's place
+                    self._check(self.table.result(now.number))
                 self.records.put([_paired(now, record)])
                 unpaired.remove(record.number)
                 loose.remove(now.number)
@@ -200,6 +206,8 @@ def _as_record(number: int, row: Row) -> Record:
 
 def _paired(now: Record, record: Record) -> Record:
     """A row's record, with what follows from the row as it is now."""
+    if now.evidence != record.evidence and now.evidence in record.former.split():
+        record = record._replace(stamp=OUTDATED, digest="", caption=None)
     if record.caption is None:
         return record._replace(number=now.number, name=now.name, failed=now.failed, personal=bool(now.caption))
     edited = now.caption != record.caption

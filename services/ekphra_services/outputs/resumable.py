@@ -59,8 +59,8 @@ class Resumable(Output, ABC):
         if result is None:
             assert earlier
             return self._keep(earlier, entry)
-        if earlier and not earlier.failed:
-            if says_nothing_of_the_image(result):
+        if earlier and (earlier.caption or not earlier.failed):
+            if says_nothing_of_the_image(result) and outcome.digest in ("", earlier.digest):
                 return result
             if earlier.place and earlier.place != place_key(entry.place) and _exists(earlier.place):
                 earlier, result = None, replace(result, id=path_id("/".join(filter(None, entry.place))))

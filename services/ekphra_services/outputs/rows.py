@@ -70,6 +70,12 @@ class Table(ABC):
         return
 
 
+def saved_meanwhile(path: object) -> ValueError:
+    return ValueError(
+        f"another program saved {path} during the run, and nothing of that is lost: run the command again"
+    )
+
+
 def checksum(value: Any) -> str:
     return hashlib.blake2b(msgspec.json.encode(value, order="sorted"), digest_size=6).hexdigest() if value else ""
 

@@ -15,7 +15,7 @@ from ekphra.datasets.entry import Entry
 from ekphra.schema.results import Mark, Result
 from ekphra.system.files import replacing
 from ekphra_services.outputs.formats import Csv, Format, noting
-from ekphra_services.outputs.rows import Originals, Row, Table
+from ekphra_services.outputs.rows import Originals, Row, Table, saved_meanwhile
 
 LONGEST_LINE = 2**26
 BOM, LINE_ENDS = "\ufeff", "\r\n"
@@ -86,7 +86,10 @@ class TextTable(Table):
     def close(self, dropped: Iterable[int] = ()) -> None:
         if file := self._file:
             self._file = None
-            file.close()
+            with file:
+                own, now = os.fstat(file.fileno()), self._path.stat()
+            if not os.path.samestat(own, now) or own.st_size != self._size:
+                raise saved_meanwhile(self._path)
         if (first := next(numbers := iter(dropped), None)) is not None:
             self._splice((self._starts[one], self._after_line(self._ends[one]), b"") for one in chain([first], numbers))
 
@@ -124,9 +127,9 @@ class TextTable(Table):
 
     def _write(self, text: str) -> None:
         self._file = self._file or self._path.open("ab")
+        self._advance(text)
         self._file.write(text.encode(self._encoding))
         self._file.flush()
-        self._advance(text)
 
     def _read(self, start: int, end: int) -> str:
         with self._path.open("rb", buffering=0) as file:
@@ -139,6 +142,8 @@ class TextTable(Table):
 
     def _splice(self, changes: Iterable[tuple[int, int, bytes]]) -> None:
         """Replace these ranges, which come in order, in one step."""
+        if self._path.stat().st_size != self._size:
+            raise saved_meanwhile(self._path)
         with replacing(self._path) as new, self._path.open("rb") as source, new.open("wb") as target:
             shutil.copymode(self._path, new)
             for start, end, replacement in changes:

@@ -13,7 +13,7 @@ from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -114,10 +114,9 @@ def run_on_ray(
         work, workers, resources = _share_out(work, ray.cluster_resources())
         attempts = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Attempts).remote()
         size = GPU_BLOCK if "num_gpus" in resources else SMALLEST_BLOCK * resources["num_cpus"]
-        blocks: list[Any]
         while blocks := [ray.put(_block(some)) for some in islice(batches(left, size), BLOCKS_A_WORKER * workers)]:
             start, count = time.monotonic(), 0
-            captioned = ray.data.from_arrow_refs(blocks).map_batches(
+            captioned = ray.data.from_arrow_refs(cast(Any, blocks)).map_batches(
                 worker,
                 fn_constructor_args=(work, Path.cwd(), attempts),
                 compute=ray.data.ActorPoolStrategy(size=min(workers, len(blocks)), max_tasks_in_flight_per_actor=2),
