@@ -12,6 +12,7 @@ import time
 import zipfile
 from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 import psutil
@@ -57,29 +58,36 @@ def forms(photos: list[Path], count: int, url: str, scratch: Path) -> dict[str, 
     return {"a folder": link(photos, count, scratch / "a")} | {kind: scratch / name for kind, name in names.items()}
 
 
-def watch(path: Path, model: str, most: int, *options: str) -> tuple[list[float], int]:
-    """The seconds until each result, and the megabytes in use at the last."""
-    start, command = time.perf_counter(), [EKPHRA, "caption", path, "--json", "--model", model, "--device", "cpu"]
+class Mark(NamedTuple):
+    """The state of a run at one result."""
+
+    seconds: float
+    processor_seconds: float
+    megabytes: int
+
+
+def watch(path: Path, model: str, most: int, *options: str) -> list[Mark]:
+    start, command = time.perf_counter(), [EKPHRA, "caption", path, "-q", "--json", "--model", model, "--device", "cpu"]
     with psutil.Popen([*command, *options], stdout=subprocess.PIPE) as run:
-        times, memory = [], 0
+        marks = []
         for line in islice(run.stdout, most):
             assert "error" not in json.loads(line), line
-            times.append(time.perf_counter() - start)
-            memory = max(memory, run.memory_info().rss >> 20)
+            marks.append(Mark(time.perf_counter() - start, sum(run.cpu_times()[:2]), run.memory_info().rss >> 20))
         run.kill()
-    return times, memory
+    return marks
 
 
 def compare(paths: dict[str, Path], model: str, count: int, rounds: int) -> None:
     """The forms take turns, so that a drift in the machine's speed touches all alike."""
-    rates: dict[str, list[float]] = {kind: [] for kind in paths}
-    for _ in range(rounds):
-        for kind, path in paths.items():
-            times, _ = watch(path, model, count)
-            rates[kind].append((len(times) - 1 - WARM) / (times[-1] - times[WARM]))
+    runs = [{kind: watch(path, model, count)[WARM:] for kind, path in paths.items()} for _ in range(rounds)]
+    rates = {
+        kind: [(len(run[kind]) - 1) / (run[kind][-1].seconds - run[kind][0].seconds) for run in runs] for kind in paths
+    }
     for kind, own in rates.items():
-        share = statistics.median(rate / folder for rate, folder in zip(own, rates["a folder"], strict=True))
-        print(f"{kind}: {', '.join(f'{rate:.1f}' for rate in own)} images/s, {share:.0%} of a folder's", flush=True)
+        share = statistics.median(own) / statistics.median(rates["a folder"])
+        spent = [(run[kind][-1].processor_seconds - run[kind][0].processor_seconds) / len(run[kind]) for run in runs]
+        print(f"{kind}: {', '.join(f'{rate:.1f}' for rate in own)} images/s, {share:.0%} of a folder's", end="; ")
+        print(f"{1000 * statistics.median(spent):.1f} ms of processor an image", flush=True)
 
 
 def grow(url: str, model: str, scratch: Path) -> None:
@@ -89,10 +97,12 @@ def grow(url: str, model: str, scratch: Path) -> None:
         pq.write_table(table, scratch / "long.parquet")
         (scratch / "long.csv").write_text("key,url\n" + "".join(f"{n},{url}/{n}.jpg\n" for n in range(count)))
         for path in (scratch / "long.csv", scratch / "long.parquet"):
-            (first,), _ = watch(path, model, 1)
-            times, memory = watch(path, model, count, "--shard", f"0/{count // 50}")
-            print(f"{count} rows of {path.suffix}: the first result in {first:.1f} s", end="; ")
-            print(f"all listed in {times[-1]:.0f} s, with {memory} MB", flush=True)
+            (first,) = watch(path, model, 1)
+            marks = watch(path, model, count, "--shard", f"0/{count // 50}")
+            print(f"{count} rows of {path.suffix}: the first result in {first.seconds:.1f} s", end="; ")
+            print(
+                f"all listed in {marks[-1].seconds:.0f} s, with {max(mark.megabytes for mark in marks)} MB", flush=True
+            )
 
 
 @click.command(help=__doc__)
