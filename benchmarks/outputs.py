@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from bisect import bisect_right
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -70,7 +71,7 @@ def rate(folder: Path, count: int, model: str, *options: str) -> float:
     with subprocess.Popen(command, stdout=subprocess.PIPE) as run:
         times = [time.perf_counter() - start for _ in run.stdout]
     assert run.returncode == 0 and len(times) == count
-    warm = round(WARM * count)
+    warm = bisect_right(times, times[round(WARM * count)] + POLL_SECONDS) - 1  # Ray's results come in blocks
     steady = (count - 1 - warm) / (times[-1] - times[warm])
     whole, name = time.perf_counter() - start, " ".join(options) or "one process"
     print(f"{name}: {steady:.1f} images/s; the first in {times[0]:.0f} s, all in {whole:.0f} s")

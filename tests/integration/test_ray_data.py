@@ -37,7 +37,7 @@ class Worker(data.Worker):
         return Stages(name=self._work.model)
 
 data.run_on_ray = functools.partial(data.run_on_ray, worker=Worker)
-data.CRASHES = 1
+data.CRASHES, data.LARGEST_ROUND = 1, 50
 main()
 """
 
@@ -45,8 +45,8 @@ main()
 def test_a_job_resumes_after_a_killed_driver_and_killed_workers_with_each_image_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(REPOSITORY), os.environ.get("PYTHONPATH", "")]))
-    words = [f"word{number}" for number in range(ROWS - 2)]
-    words += ["gate", "last"]
+    words = [f"word{number}" for number in range(ROWS)]
+    words[10] = "gate"  # so the first round can't end
     pq.write_table(pa.table({"sku": range(ROWS), "image": [word.encode() for word in words]}), "in.parquet")
     arguments = ["caption", "in.parquet", "--ray", "--output", "out", "--id-column", "sku", "--model", "fast"]
     with subprocess.Popen([sys.executable, "-c", IDLE, *arguments]) as driver:

@@ -9,7 +9,7 @@ import signal
 import time
 import uuid
 from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -28,9 +28,10 @@ from ekphra_services.outputs.tasks import run_tasks
 from ekphra_services.ray.session import ray_session
 
 # A block is a run of consecutive tasks. A data set is a round of blocks, so that the driver never lists far ahead.
-BLOCK_SECONDS, SMALLEST_BLOCK, LARGEST_BLOCK = 2, 16, 2048
-BLOCKS_A_WORKER = 300
-GPU_BLOCK = 512  # until a round has shown the rate
+BLOCK_SECONDS, SMALLEST_BLOCK, LARGEST_BLOCK = 4, 4, 4096
+CORE_BLOCK, GPU_BLOCK = 64, 1024  # until a round has shown the rate
+FEWEST_BLOCKS, MOST_BLOCKS = 12, 200  # for each worker, in a round
+LARGEST_ROUND = 500_000
 CRASHES = 3
 
 
@@ -88,7 +89,7 @@ class Worker:
             return [Outcome(tasks[0], "", ticket.fail(ErrorCode.CRASHED, f"it killed a worker {CRASHES} times"))]
         else:
             outcomes = list(run_tasks(self._load(), self._work.decoding, self._work.previews, tasks))
-        ray.get(self._attempts.finish.remote(name))
+        self._attempts.finish.remote(name)  # calls arrive in order, so the next `begin` waits for it
         return outcomes
 
     def _load(self) -> Captioner:
@@ -113,8 +114,8 @@ def run_on_ray(
         _quieten(ray.data.DataContext.get_current())
         work, workers, resources = _share_out(work, ray.cluster_resources())
         attempts = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Attempts).remote()
-        size = GPU_BLOCK if "num_gpus" in resources else SMALLEST_BLOCK * resources["num_cpus"]
-        while blocks := [ray.put(_block(some)) for some in islice(batches(left, size), BLOCKS_A_WORKER * workers)]:
+        size = GPU_BLOCK if "num_gpus" in resources else CORE_BLOCK * resources["num_cpus"]
+        while blocks := list(map(ray.put, _round(left, size, workers))):
             start, count = time.monotonic(), 0
             captioned = ray.data.from_arrow_refs(cast(Any, blocks)).map_batches(
                 worker,
@@ -136,6 +137,12 @@ def run_on_ray(
                 raise OSError(f"Ray couldn't go on: {str(error).strip().splitlines()[-1]}") from error
             rate = count / workers / (time.monotonic() - start)
             size = min(max(SMALLEST_BLOCK, math.ceil(rate * BLOCK_SECONDS)), LARGEST_BLOCK)
+
+
+def _round(left: Iterator[Task], size: int, workers: int) -> Iterator[pa.Table]:
+    """A short round has smaller blocks, so that the workers finish together."""
+    tasks = list(islice(left, min(size * workers * MOST_BLOCKS, LARGEST_ROUND)))
+    return map(_block, batches(tasks, min(size, max(SMALLEST_BLOCK, len(tasks) // (workers * FEWEST_BLOCKS)))))
 
 
 def _block(tasks: list[Task]) -> pa.Table:
