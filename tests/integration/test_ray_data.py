@@ -37,7 +37,7 @@ class Worker(data.Worker):
         return Stages(name=self._work.model)
 
 data.run_on_ray = functools.partial(data.run_on_ray, worker=Worker)
-data.CRASHES, data.LARGEST_ROUND = 1, 50
+data.CRASHES, data.LARGEST_ROUND = 1, 70
 main()
 """
 
@@ -62,13 +62,14 @@ def test_a_job_resumes_after_a_killed_driver_and_killed_workers_with_each_image_
 
     Path("open").touch()
     Path("poison.jpg").write_bytes(b"poison")
-    trace = [program("strace"), "-f", "--seccomp-bpf", "-e", "trace=connect", "-o", "connections"]
-    done = subprocess.run(
-        [*trace, sys.executable, "-c", IDLE, *arguments, "poison.jpg"], capture_output=True, text=True
-    )
-    assert done.returncode == 1 and "poison.jpg: it killed a worker" in done.stderr, done.stderr
+    trace = [program("strace"), "-D", "-f", "--seccomp-bpf", "-e", "trace=connect", "-o", "connections"]
+    with Path("log").open("w") as log:  # with -D and no pipe, a worker that is slow to end doesn't hold up the test
+        command = [*trace, sys.executable, "-c", IDLE, *arguments, "poison.jpg"]
+        status = subprocess.run(command, stdout=log, stderr=log, timeout=600).returncode
+    printed = Path("log").read_text()
+    assert status == 1 and "poison.jpg: it killed a worker" in printed, printed
     expected = [(str(number), said(word)) for number, word in enumerate(words)] + [("poison.jpg", "")]
-    assert sorted(rows("out")) == sorted(expected) and "already done" in done.stderr
+    assert sorted(rows("out")) == sorted(expected) and "already done" in printed
     assert pq.read_table("out").schema.field("sku").type == pa.int64()
     addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', Path("connections").read_text()))
     assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}

@@ -13,7 +13,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import pyarrow as pa
 
@@ -115,9 +115,9 @@ def run_on_ray(
         work, workers, resources = _share_out(work, ray.cluster_resources())
         attempts = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Attempts).remote()
         size = GPU_BLOCK if "num_gpus" in resources else CORE_BLOCK * resources["num_cpus"]
-        while blocks := list(map(ray.put, _round(left, size, workers))):
+        while blocks := list(_round(left, size, workers)):
             start, count = time.monotonic(), 0
-            captioned = ray.data.from_arrow_refs(cast(Any, blocks)).map_batches(
+            captioned = ray.data.from_blocks(blocks).map_batches(
                 worker,
                 fn_constructor_args=(work, Path.cwd(), attempts),
                 compute=ray.data.ActorPoolStrategy(size=min(workers, len(blocks)), max_tasks_in_flight_per_actor=2),
