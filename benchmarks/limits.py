@@ -1,4 +1,4 @@
-"""Start-up, memory and resuming as a folder grows; and the largest images, under a cap on memory. For Linux."""
+"""Start-up and memory as a folder grows; and the largest images, under a cap on memory. For Linux."""
 
 import io
 import json
@@ -32,16 +32,12 @@ def finish(*arguments: str | Path, cap: int = resource.RLIM_INFINITY) -> tuple[l
 
 
 def grow(thumbnail: Path, count: int, scratch: Path) -> None:
-    folder, output = link([thumbnail], count, scratch / str(count)), scratch / f"{count}.jsonl"
+    folder = link([thumbnail], count, scratch / str(count))
     start = time.perf_counter()
     with psutil.Popen([EKPHRA, "caption", folder, *OPTIONS], stdout=subprocess.PIPE) as run:
         marks = [(line, time.perf_counter(), run.memory_info().rss >> 20) for line in islice(run.stdout, FAR)]
         run.kill()
     print(f"{count} files: the first result in {marks[0][1] - start:.1f} s; {marks[20][2]} MB, then {marks[-1][2]}")
-    result = json.loads(marks[0][0])  # the files are all alike, so this stands for the finished ones
-    with output.open("w") as file:
-        file.writelines(json.dumps(result | {"id": str(path)}) + "\n" for path in sorted(folder.iterdir())[:-2])
-    print(f"{count} files, resumed with two left: {finish(folder, '--output', output)[1]}")
 
 
 def largest(photo: Path) -> Iterator[tuple[str, bytes]]:
