@@ -107,7 +107,7 @@ def other_vectors(collection: Collection, encoder: EncoderConfig, backbone: Enco
 
 def has_embedding(collection: Collection, embedding: str) -> bool:
     own = collection.folder / collection.manifest.embedding
-    return collection.manifest.joint and open_model(embedding).fingerprint == open_model(own).fingerprint
+    return collection.manifest.joint and open_model(embedding) == open_model(own)  # a copy may have a newer format
 
 
 @contextmanager
