@@ -6,11 +6,14 @@ import time
 from contextlib import closing, nullcontext
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer
 from prometheus_client import REGISTRY
 
+from ekphra.schema.features import Features
 from ekphra.stages import STAGES
+from ekphra.stages.base import Batch
 from ekphra_services.engine import health, probe
 from ekphra_services.engine.engine import STAGE_NAMES
 from ekphra_services.inputs.fetcher import Lane
@@ -121,7 +124,12 @@ def test_on_a_plain_topic_a_parked_record_follows_its_key_with_an_earlier_stamp(
     assert stamps[-1:] + stamps[:-1] == sorted(set(stamps))
 
 
-def test_a_store_forgets_tombstones_and_bad_images_and_keeps_the_newest_result(stream, host, tmp_path):
+def test_a_store_forgets_tombstones_and_bad_images_and_keeps_the_newest_result(stream, host, tmp_path, monkeypatch):
+    def with_vectors(stage, batch):
+        pooled = Features.round(np.ones((1, stage.model.config.encoder.width), np.float32)).pack()
+        return Batch([replace(result, pooled=pooled) for result in no_work.answer(stage, batch).items])
+
+    monkeypatch.setattr(STAGES[-1], "process", with_vectors)
     down, good = f"{host.url}/down", host.url
     stream.send([link("changed", down, sku=1, v=1), link("deleted", good, sku=2), link("parked", down, sku=3)])
     stream.send([link("changed", good, sku=1, v=2), ("deleted", None), ("parked", None), link("lost", good, sku=4)])

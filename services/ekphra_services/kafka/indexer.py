@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ekphra.schema.errors import ErrorCode
+from ekphra.schema.results import BLANK
 from ekphra_services.engine.failures import Fault, Outage, classify
 from ekphra_services.engine.health import Health
 from ekphra_services.kafka import admin, records
@@ -87,6 +88,8 @@ def _apply(consumed: list[Any], writer: Writer) -> None:
         if not result.error:
             try:
                 stamp, pooled = records.read_vector(record, manifest.encoder, manifest.backbone)
+                if not pooled and BLANK not in result.flags:
+                    raise ValueError("it has no vector")
                 entries.append(Entry(replace(result, pooled=pooled), stamp, key=records.key_text(one.key or b"")))
             except ValueError:
                 passed_over += 1
@@ -95,4 +98,5 @@ def _apply(consumed: list[Any], writer: Writer) -> None:
     writer.write(entries)
     writer.forget(removed)
     if passed_over:
-        log.warning("%d results aren't indexed: they have no vector from the store's encoder", passed_over)
+        advice = "With --decoder, give the workers --evidence."
+        log.warning("%d results aren't indexed: they have no vector from the store's encoder. %s", passed_over, advice)
