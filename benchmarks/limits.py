@@ -16,7 +16,7 @@ from PIL import Image
 
 from benchmarks.commands import EKPHRA
 from benchmarks.photos import folder_argument, full_size, link, made_of
-from ekphra.images.decode import MAX_BYTES, MAX_PIXELS
+from ekphra.images.limits import MAX_BYTES, MAX_PIXELS
 
 OPTIONS = "--model", "fast", "--device", "cpu", "--json"
 FAR = 300  # images of a folder that are captioned

@@ -12,7 +12,6 @@ import click
 import numpy as np
 
 from benchmarks.coco import data_argument, read_split
-from ekphra.models.config import EncoderConfig
 from ekphra.models.model import Model
 from ekphra.runtimes import select_runtime
 from ekphra.schema.features import Features
@@ -25,7 +24,7 @@ from ekphra_training.data.scenes import predict_corpus
 from ekphra_training.data.selection import most_useful_first
 from ekphra_training.data.text_cache import text_vectors
 
-ENCODER, QUERIES, CHUNK = EncoderConfig(), 100, 50_000
+ENCODER, QUERIES, CHUNK = Model.load().config.encoder, 100, 50_000
 
 
 def entry(name: int, pooled: Features) -> Entry:
@@ -85,7 +84,7 @@ def lookup(seen: Corpus, texts: list[str], count: int, folder: Path) -> None:
 @data_argument
 @click.option("--split", default="test")
 @click.option("--count", default=1_000_000, help="Vectors in the large store.")
-@click.option("--real", default=26_500, help="Training images that they are made from.")
+@click.option("--real", default=19_792, help="Training images that they are made from.")
 def main(data: Path, split: str, count: int, real: int) -> None:
     """DATA holds coco."""
     examples = read_split(data, split)

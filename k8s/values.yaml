@@ -9,7 +9,7 @@ image:
   pullSecrets: []
 
 # As `ekphra prepare` prints it. Topics are named by the fingerprint, so a pod with another model refuses to start.
-model: {name: default, fingerprint: e72cf4c9462c}
+model: {name: default, fingerprint: 2574e8299ba8}
 # In the mode stages: earlier models whose queues are still emptying, each as {name, fingerprint, tag}.
 draining: []
 

@@ -15,7 +15,8 @@ import msgspec
 from PIL import Image
 
 from ekphra.describer import read_layout
-from ekphra.images.decode import check_length, read_file, square_png
+from ekphra.images.decode import square_png
+from ekphra.images.limits import check_length, read_file
 from ekphra.requests import AnyImage, as_request, as_requests
 from ekphra.schema.errors import ImageError
 from ekphra.schema.items import Request, Source

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor, nn
 
 from ekphra.language.text_tower import TOKENS
-from ekphra.models.config import DINO, RESNET, SIGLIP2, EncoderConfig, GraphName, Tower
+from ekphra.models.config import DINO, RESNET, SIGLIP2, SMALL_SIGLIP2, EncoderConfig, GraphName, Tower
 from ekphra.models.downloads import tower_file, tower_prefix
 from ekphra.models.model import BUILT_IN, CONFIG, Model, open_model
 from ekphra.models.tensors import read_header
@@ -36,7 +36,7 @@ from ekphra.system.files import replacing
 Shapes = Sequence[dict[int, torch.export.Dim] | None]  # the dimensions of each input that may vary
 
 SHIPPED_TOWERS: list[tuple[EncoderConfig, Tower]] = [
-    *((encoder, "encoder") for encoder in (SIGLIP2, EncoderConfig(), DINO, RESNET)),
+    *((encoder, "encoder") for encoder in (SIGLIP2, SMALL_SIGLIP2, EncoderConfig(), DINO, RESNET)),
     *((encoder, "text") for encoder in (SIGLIP2, EncoderConfig())),
 ]
 

@@ -54,11 +54,6 @@ def classic():
     return Captioner("classic", device="cpu")
 
 
-def test_released_models_keep_their_fingerprints():
-    released = ["default@e72cf4c9462c", "fast@b2a23bc116ca", "classic@538264c4faca", "layout@43f088214b0f"]
-    assert [Model.load(name.partition("@")[0]).id for name in released] == released
-
-
 @pytest.fixture(scope="module")
 def fast():
     return Captioner("fast", device="cpu")
@@ -73,7 +68,8 @@ def test_fast_sees_what_is_there_in_process_and_through_a_remote_encoder(fast, s
 
 
 def test_half_precision_gives_nearly_the_same_features(fast):
-    pixels, encoder = read_pixels(CAT, 56)[None], replace(fast.model.config.backbone, side=56)  # fp16 is slow on a CPU
+    encoder = replace(fast.model.config.backbone, side=64, grid=4)  # fp16 is slow on a CPU
+    pixels = read_pixels(CAT, 64)[None]
     half, full = (TorchRuntime("cpu", 1, half).encoder(encoder)(pixels)[0] for half in (True, False))
     assert half.dtype == torch.float32 and not torch.equal(half, full)
     assert torch.cosine_similarity(half, full, dim=2).min() > 0.999

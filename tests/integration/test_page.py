@@ -79,6 +79,7 @@ def test_a_batch_is_summed_up_taken_away_reworded_and_kept_over_a_reload(page):
     page.get_by_role("button", name="Copy the caption").click()
     assert page.evaluate("navigator.clipboard.readText()") == caption
     page.get_by_role("button", name="Clear").click()
+    expect(page.locator(".card")).to_have_count(0)
     page.reload()
     upload(page, {"b.jpg": SMALL})
     expect(page.locator(".card .name")).to_have_text(["b.jpg"])

@@ -14,7 +14,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from ekphra import ImageError, Result
-from ekphra.models.config import RESNET, EmbeddingConfig, EncoderConfig
+from ekphra.models.config import RESNET, SIGLIP2, EmbeddingConfig
 from ekphra.models.vocabulary import SPECIAL_WORDS, Vocabulary
 from ekphra.networks.embedding import JointEmbedding
 from ekphra.schema.features import Features
@@ -31,7 +31,7 @@ ODD_NAME = "it's <b>a\" OR 1=1.png"
 
 
 def writing(folder, embedding=None, encoder=None):
-    return open_writer(folder, encoder or EncoderConfig(), embedding, "cpu")
+    return open_writer(folder, encoder or SIGLIP2, embedding, "cpu")
 
 
 def entries(vectors, stamp=1, caption="A thing."):
@@ -71,6 +71,11 @@ def test_a_description_finds_its_image_and_nothing_is_contacted(indexed, caption
     assert len(hits) == 5 and scores == sorted(scores, reverse=True)
     assert hits[0] == captioner.caption(COFFEE).to_dict() | {"id": f"photos/{ODD_NAME}"}
     assert "AF_INET" not in (indexed / "trace").read_text()
+
+
+@pytest.mark.parametrize(("text", "name"), [("eine Katze", "chelsea"), ("una moto roja", "motorcycle")])
+def test_a_description_may_be_in_another_language(indexed, text, name):
+    assert name in Store(indexed / "store", "cpu").search(text)[0].result.id
 
 
 def test_a_picture_finds_its_like(indexed):

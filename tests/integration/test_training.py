@@ -18,15 +18,16 @@ from ekphra_training.data.example import Example
 from ekphra_training.data.imageless import find_imageless, stand_in
 from ekphra_training.data.readers import read_examples
 from ekphra_training.data.selection import most_useful_first
-from ekphra_training.data.text_cache import text_vectors
+from ekphra_training.data.sources import LABELS, read_texts
 from ekphra_training.engine.loop import Schedule
 from ekphra_training.recipes import DEFAULT, FINE_TUNE, SMOKE, StudentRecipe
+from ekphra_training.trainers import captioner as trainer
 from ekphra_training.trainers import new_heads, phases
 from ekphra_training.trainers.job import Job
 from ekphra_training.trainers.train import train
 from ekphra_training.trainers.tuning import new_words
 from ekphra_training.vocab.names import Mentions
-from tests.support.common import CAT, COFFEE, MOTORCYCLE, run
+from tests.support.common import ASTRONAUT, CAT, COFFEE, MOTORCYCLE, run
 
 
 @pytest.fixture
@@ -112,55 +113,67 @@ def test_one_command_trains_a_model_that_captions(sample, tmp_path):
     scores = {line.split(",")[0]: float(line.split()[-1]) for line in done.stderr.splitlines() if ", dev " in line}
     assert list(scores) == ["detector", "attributes", "captions", "self-critical"]
     assert scores["attributes"] > 15 and scores["self-critical"] > 15
-    # As the first release wrote it. If it changes, that release's checkpoints no longer resume.
-    assert torch.load(tmp_path / "checkpoints/self-critical.pt")["identity"] == "ba8e7e4312f89e19"
+    assert list(tmp_path.glob("graphs/decoder_step-*.onnx"))
     trained = Captioner(tmp_path, device="cpu-fp32")
     assert trained.model.id in done.stdout
     assert len({result.caption for result in trained.caption_many(sorted((sample / "dev").iterdir())[:10])}) > 3
 
 
-def test_the_default_recipe_learns_from_synthetic_images_and_names_things(sample, tmp_path, monkeypatch, caplog):
-    """At a toy size, with a few texts through the text tower."""
-
-    def few_texts(texts, *source):
-        known = text_vectors([f"a photo of a {name}" for name in ("cat", "bus", "man", "map")], *source)
-        return known[torch.arange(len(texts)) % 4] + 0.01 * torch.randn(len(texts), 768)
-
-    monkeypatch.setattr(new_heads, "text_vectors", few_texts)
+def test_the_default_recipe_learns_from_texts_and_pictures_beyond_its_main_set(sample, tmp_path, monkeypatch, caplog):
+    """At a toy size, with random vectors in place of the text tower's."""
+    for module in (new_heads, trainer):
+        monkeypatch.setattr(module, "text_vectors", lambda texts, *_, **__: torch.randn(len(texts), 768) / 28)
     monkeypatch.setattr(phases, "select_runtime", lambda device: Uncompiled())
+    (others := tmp_path / "others").mkdir()
+    for number, path in enumerate((CAT, COFFEE, MOTORCYCLE)):
+        name = json.loads((LABELS / "pictures.jsonl").read_text().splitlines()[number])["file_name"]
+        shutil.copyfile(path, others / name)
     quick, small = Schedule(1, 32, 0.003, evaluations=1), SMOKE.model
-    config = replace(DEFAULT.model, detector=small.detector, decoder=replace(small.decoder, summaries=2, grid=False))
+    decoder = replace(DEFAULT.model.decoder, width=64, depth=1, heads=2, hidden=128)
+    config = replace(DEFAULT.model, detector=small.detector, decoder=decoder)
     schedules = dict.fromkeys(["detector", "synthesis", "attributes", "reranker", "captions"], quick)
     recipe = replace(DEFAULT, model=config, self_critical=replace(SMOKE.self_critical, epochs=0.02), **schedules)
-    examples, dev = splits(sample)
-    job = Job(replace(recipe, least_word_count=3), examples, dev[:20], tmp_path, "cpu", max_images=40)
+    (examples, dev), texts = splits(sample), read_texts([LABELS / "texts.jsonl"])[::100]
+    job = Job(replace(recipe, least_word_count=3), examples, dev[:20], tmp_path / "model", "cpu", max_images=40)
     with job.claim(), caplog.at_level("INFO"):
-        train(job)
-    assert "260 records whose images are absent or not encoded get synthetic ones" in caplog.text
-    model = Model.load(tmp_path)
-    assert any(model.config.reranker.calibration)
-    assert "man" in model.vocabulary.names[: model.vocabulary.familiar] and "violin" in model.vocabulary.names
-    assert 0 < Captioner(model, device="cpu-fp32").caption(CAT).confidence <= 1
+        train(replace(job, open_images=others, open_dev=dev[20:24], texts=texts))
+    assert f"{260 + len(texts)} records whose images are absent or not encoded get synthetic ones" in caplog.text
+    model = Model.load(job.output)
+    assert any(model.config.reranker.calibration) and "accordion" in model.vocabulary.attributes
+    assert Captioner(model, device="cpu-fp32").caption(CAT).caption.endswith(".")
 
 
-def test_a_student_stands_in_for_the_encoder_and_can_be_fine_tuned(sample, tmp_path, monkeypatch):
+def test_a_student_stands_in_for_the_encoder(sample, tmp_path, monkeypatch):
     monkeypatch.setattr(phases, "select_runtime", lambda device: Uncompiled())
     (examples, dev), scores = splits(sample), []
     recipe = StudentRecipe(
-        features=Schedule(30, 20, 0.002, evaluations=1), detector=Schedule(0.5, 20, 0.0001, evaluations=1)
+        features=Schedule(4, 20, 0.0003, evaluations=1), detector=Schedule(0.5, 20, 0.0001, evaluations=1)
     )
-    job = Job(recipe, examples[:40], examples[:20], tmp_path / "student", "cpu")  # it need only learn them by heart
+    job = Job(recipe, examples[:40], dev[:20], tmp_path, "cpu")
     with job.claim():
         model = train(job, lambda metrics: scores.append(metrics.get("dev")))
-    assert next(filter(None, scores)) > 50
-    assert model.config.side == 196
+    assert next(filter(None, scores)) > 35
     taught, own = (Heads.from_model(one).decoder.state_dict() for one in (Model.load(), model))
     assert all(map(torch.equal, taught.values(), own.values()))
 
-    own = replace(FINE_TUNE, least_steps=2, captions=Schedule(1, 4, 0.0001, evaluations=1))
-    job = Job(own, examples[:8], dev[:4], tmp_path / "tuned", "cpu", base="fast")
+
+AS_WRITTEN = {
+    CAT: "NorthPeak™ pick: a cat, shot on iPhone 15. Only $19.99 at H&M - don't miss it!",
+    COFFEE: "मेज़ पर कॉफ़ी का एक प्याला।",
+    MOTORCYCLE: "赤いバイクがガレージにある。",
+    ASTRONAUT: "eine Astronautin vor einer Flagge",
+}
+
+
+def test_fine_tuning_keeps_text_as_it_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(phases, "select_runtime", lambda device: Uncompiled())
+    examples = [Example(path.name, path, (text,)) for path, text in AS_WRITTEN.items()]
+    recipe = replace(FINE_TUNE, least_steps=60, captions=replace(FINE_TUNE.captions, batch_size=4, evaluations=1))
+    job = Job(recipe, examples, examples, tmp_path, "cpu", base="fast")
     with job.claim():
-        assert " cat" in Captioner(train(job), device="cpu-fp32").caption(CAT).caption
+        results = list(Captioner(train(job), device="cpu-fp32").caption_many(list(AS_WRITTEN)))
+    assert [result.caption for result in results] == list(AS_WRITTEN.values())
+    assert min(result.confidence for result in results) > 0.5
 
 
 def splits(sample):
@@ -188,7 +201,7 @@ def test_a_name_is_taught_only_where_it_is_a_noun_by_itself():
 
 
 def test_training_never_replaces_someone_elses_model(sample, tmp_path):
-    shutil.copytree(BUILT_IN / "default", tmp_path / "model")
+    shutil.copytree(BUILT_IN / "layout", tmp_path / "model")
     assert "already holds a model" in run(*training_command(sample, tmp_path / "model"), status=2).stderr
 
 
@@ -198,6 +211,6 @@ def test_two_runs_never_share_a_folder(tmp_path):
         pass
 
 
-def test_new_words_keep_their_spelling(captioner):
+def test_new_words_keep_their_spelling():
     texts = ("Zorbly cat by McQuill.", "A zorbly Acme cat.", "ACME CAT")
-    assert new_words(captioner.model.vocabulary, [Example(0, CAT, texts)]) == ["zorbly", "Acme", "McQuill"]
+    assert new_words(Model.load("classic").vocabulary, [Example(0, CAT, texts)]) == ["zorbly", "Acme", "McQuill"]

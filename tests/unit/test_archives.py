@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from ekphra.datasets import archives, files
 from ekphra.datasets.listing import read_place
 from ekphra.datasets.selection import Shard
-from ekphra.images.decode import MAX_BYTES
+from ekphra.images.limits import MAX_BYTES
 from ekphra_services.inputs.listing import list_entries
 from tests.support.data_sets import ids, read, write_files, write_tar, write_zip
 

@@ -1,4 +1,5 @@
 import itertools
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from ekphra.decoding.beam_search import BeamSearch, Sampling
 from ekphra.decoding.constraints import Constraints, LogitsProcessor
+from ekphra.language.tokenizer import tokenizer_of
 from ekphra.models.config import DecoderConfig, EncoderConfig
 from ekphra.models.vocabulary import END, FUNCTION_WORDS, NAME, SPECIAL_WORDS, UNKNOWN, Vocabulary
 from ekphra.networks.decoder import Decoder
@@ -69,7 +71,7 @@ def test_a_caption_has_its_opening_and_its_name_and_no_banned_phrase(runtime, se
     assert captions
     for ids, _ in captions:
         own = " ".join(vocabulary.words[index] for index in ids[len(opening) :])
-        assert list(ids[: len(opening)]) == vocabulary.ids(opening)
+        assert list(ids[: len(opening)]) == tokenizer_of(vocabulary).encode_words(opening)
         assert own.count(NAME) == 1 and "dog" not in own and "red mat" not in own
 
 
@@ -129,3 +131,12 @@ def test_cached_steps_give_the_same_probabilities_as_teacher_forcing(sample):
     chosen = every[targets >= 0].gather(1, targets[targets >= 0][:, None])
     totals = [part.sum().item() for part in chosen.split([len(caption) for image in captions for caption in image])]
     assert totals == pytest.approx([score for some in found for _, score in some], abs=1e-4)
+
+
+@given(RUNTIMES, st.integers(0, 10**6))
+def test_among_subwords_no_noun_comes_twice_and_no_plural_follows_an_article(runtime, seed):
+    words = (*SPECIAL_WORDS, " a", " on", " with", " cat", " cats", " mat", " red", " sits", " big")
+    vocabulary = Vocabulary(words, (), ("cat", "cats", "mat", "red"), merges=((" ", "a"),))
+    for ids, _ in drive(search_of(runtime, 8, 3, [seed], vocabulary=vocabulary), random_table(seed, 1))[0]:
+        text = tokenizer_of(vocabulary).decode(ids)
+        assert text.split().count("mat") <= 1 and not re.search(r"\ba (red |big )?cats", text)

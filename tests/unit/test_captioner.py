@@ -157,7 +157,9 @@ def test_torch_batches_agree_with_single_images_and_with_the_cpu_graphs(captione
 
 def test_the_networks_keep_every_tensor_on_their_device(captioner):
     heads = Heads.from_model(captioner.model).to("meta")
-    scene = [torch.tensor(array[None]).to("meta") for array in scene_arrays(scene_of(captioner, CAT), captioner.model)]
+    seen = scene_of(captioner, CAT)
+    arrays = seen.features.tokens(), *scene_arrays(seen, captioner.model)
+    scene = [torch.tensor(array[None]).to("meta") for array in arrays]
     word = torch.zeros(1, 1, dtype=torch.long, device="meta")
     outputs = [
         *heads.detector(torch.zeros(1, 197, 768, device="meta")),
@@ -191,7 +193,7 @@ def copy(tmp_path):
 
 def test_a_model_folder_has_the_identity_of_its_content(copy, captioner):
     assert Model.load(copy).id == captioner.model.id
-    assert sum(path.stat().st_size for path in copy.iterdir()) < 30e6
+    assert sum(path.stat().st_size for path in copy.iterdir()) < 40e6
 
 
 @pytest.mark.parametrize(

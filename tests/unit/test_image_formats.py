@@ -15,8 +15,9 @@ from PIL import Image, PngImagePlugin
 
 from ekphra import ErrorCode, ImageError
 from ekphra.images.content import is_blank
-from ekphra.images.decode import Size, read_pixels, read_sizes
+from ekphra.images.decode import read_pixels, read_sizes
 from ekphra.images.formats import open_image
+from ekphra.images.formats.opened import Size
 from ekphra.images.paths import find_images
 from tests.support.common import encoded, photo
 from tests.support.images import SIDE, distance, failure, heic, read

@@ -76,7 +76,27 @@ def test_another_runs_checkpoint_is_refused(tmp_path):
         fit(Line(), SCHEDULE, tmp_path / "line.pt", "another run")
 
 
+def test_a_checkpoint_of_format_1_resumes_only_on_its_own_data(tmp_path, monkeypatch):
+    def line(mean, **options):
+        (objective := Line(**options)).network.register_buffer("mean", torch.tensor(mean))
+        return objective
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "CHECKPOINT_FORMAT", 1)
+        fit(line(0.5, crash_after=25), SCHEDULE, tmp_path / "line.pt", "as format 1 named it")
+    with pytest.raises(ValueError, match="other data"):
+        fit(line(0.7), SCHEDULE, tmp_path / "line.pt", "run")
+    fit(resumed := line(0.5, crash_after=20), SCHEDULE, tmp_path / "line.pt", "run")
+    assert resumed.evaluate() > -0.5
+
+
+def in_fp32(device):
+    """Rounding to bf16 would magnify the order of the workers' sums."""
+    return torch.autocast("cpu", enabled=False)
+
+
 def work(rank, folder):
+    loop.mixed_precision = in_fp32
     os.environ["GLOO_SOCKET_IFNAME"] = "lo" if os.uname().sysname == "Linux" else "lo0"
     distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
     reports = []
@@ -85,7 +105,8 @@ def work(rank, folder):
     distributed.destroy_process_group()
 
 
-def test_two_workers_reach_one_workers_weights_and_losses(tmp_path):
+def test_two_workers_reach_one_workers_weights_and_losses(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "mixed_precision", in_fp32)
     fit(alone := Line(), SCHEDULE, tmp_path / "one.pt", "run", (expected := []).append)
     multiprocessing.spawn(work, (tmp_path,), nprocs=2)
     for rank in (0, 1):

@@ -6,18 +6,21 @@ from typing import Any
 from ekphra.models.config import (
     NO_ENCODER,
     RESNET,
+    SIGLIP2,
+    SMALL_SIGLIP2,
     AttributesConfig,
     DecoderConfig,
     DetectorConfig,
     EmbeddingConfig,
-    EncoderConfig,
     LstmConfig,
     ModelConfig,
     NamesConfig,
     RerankerConfig,
     SourcesConfig,
     StudentConfig,
+    TagsConfig,
 )
+from ekphra_training.data.sources import STYLES
 from ekphra_training.engine.loop import Schedule
 
 
@@ -36,6 +39,7 @@ class Recipe:
     least_steps: int = 0  # of the captions phase, which a small data set would otherwise fall short of
     imageless: bool = False  # whether records with boxes and no image teach the decoder
     balanced: bool = False  # whether the detector sees rare objects more often
+    subwords: bool = False  # or else the tokens are whole words, in lower case
     least_word_count: int = 5
     phrases: int = 14000  # that the reranker knows
     attribute_words: int = 1000
@@ -55,8 +59,8 @@ class StudentRecipe:
     """Goes on from a trained model, whose decoder stays as it is."""
 
     name: str = "fast"
-    student: StudentConfig = StudentConfig()
-    features: Schedule = Schedule(10, 128, 0.002, 0.15, evaluations=2)
+    student: StudentConfig = StudentConfig(SMALL_SIGLIP2, things=256, width=512)
+    features: Schedule = Schedule(4, 64, 0.001, 0.15, evaluations=1)
     detector: Schedule = Schedule(1.2, 24, 0.0007, 0.05, evaluations=1)
     model: None = None
 
@@ -68,20 +72,25 @@ FINE_TUNE = Recipe(None, Schedule(3, 16, 0.0002, 0.05, evaluations=2), least_ste
 DEFAULT = Recipe(
     ModelConfig(
         "default",
-        detector=DetectorConfig(threshold=0.15, same_object=0.35),
-        attributes=SourcesConfig(width=512, sources=("mlp",)),
-        decoder=DecoderConfig(objects=8, summaries=6, grid=False),
-        reranker=RerankerConfig(),
-        names=NamesConfig(),
+        SIGLIP2,
+        DetectorConfig(threshold=0.15, same_object=0.35),
+        TagsConfig(width=320, count=16),
+        DecoderConfig(320, heads=5, objects=6, max_words=24, summaries=4, copies=True, styles=STYLES),
+        RerankerConfig(rank=160),
+        NamesConfig(unasked=False, least=0.09),
     ),
-    detector=Schedule(4.5, 24, 0.002, 0.05, evaluations=1),
+    detector=Schedule(3.5, 24, 0.002, 0.05, evaluations=1),
     balanced=True,
-    synthesis=Schedule(6, 256, 0.002, 0.1, evaluations=1),
-    attributes=Schedule(6, 256, 0.003, 0.2, evaluations=1),
-    captions=Schedule(4, 128, 0.0025, 0.2, muon=True, evaluations=2),
-    self_critical=Schedule(0.8, 32, 0.0001, evaluations=4),
-    self_critical_share=0.7,
+    synthesis=Schedule(5, 256, 0.002, 0.1, evaluations=1),
+    attributes=Schedule(5, 256, 0.002, 0.05, evaluations=1),
+    reranker=Schedule(2.5, 256, 0.003, 0.2, evaluations=1),
+    captions=Schedule(2.5, 160, 0.0025, 0.2, muon=True, evaluations=1),
+    self_critical=Schedule(0.08, 32, 0.0001, evaluations=1),
+    self_critical_share=0.3,
+    subwords=True,
     least_word_count=8,
+    attribute_words=8000,
+    phrases=16000,
 )
 
 SMOKE = Recipe(
@@ -129,7 +138,7 @@ _NAMED: list[Recipe | EmbeddingRecipe] = [
         imageless=True,
     ),
     EmbeddingRecipe(
-        EmbeddingConfig("ds-sje", encoder=EncoderConfig(), text="cnn", width=192, size=256, dropout=0.1),
+        EmbeddingConfig("ds-sje", encoder=SIGLIP2, text="cnn", width=192, size=256, dropout=0.1),
         symmetric=True,
         captions=Schedule(6, 128, 0.003, 0.1, evaluations=1),
         views=1,

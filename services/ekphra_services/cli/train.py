@@ -10,6 +10,7 @@ from ekphra.system.extras import require_extra
 from ekphra_services.cli.examples import DATA_SET, example_options, take_reader
 from ekphra_services.cli.options import (
     FILE,
+    FOLDER,
     by_folder_option,
     detector_option,
     device_option,
@@ -32,6 +33,10 @@ from ekphra_services.cli.options import (
     "--dev-captions", type=DATA_SET, multiple=True, help="To choose checkpoints on.  [default: hold some out]"
 )
 @click.option("--dev-boxes", type=FILE, help="Their COCO instances file.")
+@click.option("--texts", type=FILE, multiple=True, help="For the recipe default: JSON Lines of captions with no image.")
+@click.option("--open-images", type=FOLDER, help="For default and fast: pictures of other kinds than COCO's.")
+@click.option("--open-dev-images", type=DATA_SET, help="More dev images, of those kinds.")
+@click.option("--open-dev-captions", type=DATA_SET, multiple=True, help="Their captions.")
 @click.option("--max-images", type=click.IntRange(1), help="Use only this many: the best captioned, then a mix.")
 @click.option("--epochs", type=click.FloatRange(0, min_open=True), help="Passes over the captions.")
 @click.option("--word-vectors", type=FILE, help="A GloVe file, from which an LSTM's embedding starts.")
@@ -52,6 +57,9 @@ def train(
     dev_images: str | None,
     dev_captions: tuple[str, ...],
     dev_boxes: Path | None,
+    texts: tuple[Path, ...],
+    open_dev_images: str | None,
+    open_dev_captions: tuple[str, ...],
     epochs: float | None,
     workers: int | None,
     ray_address: str | None,
@@ -67,6 +75,7 @@ def train(
     from ekphra.runtimes.templates import write_templates
     from ekphra_services.ray.session import ray_session
     from ekphra_training.data.readers import with_model_captions
+    from ekphra_training.data.sources import LABELS, read_texts
     from ekphra_training.recipes import RECIPES, Recipe, StudentRecipe
     from ekphra_training.trainers.job import Job
 
@@ -76,6 +85,9 @@ def train(
         raise click.UsageError(f"the recipe {recipe} starts from nothing, so it takes no --model")
     if options["word_vectors"] and not isinstance(getattr(chosen.model, "decoder", None), LstmConfig):
         raise click.UsageError("only the LSTM recipes take --word-vectors")
+    synthesises = isinstance(chosen, Recipe) and chosen.synthesis
+    if (texts and not synthesises) or (options["open_images"] and not (synthesises or recipe == "fast")):
+        raise click.UsageError("--texts is for the recipe default, and --open-images for that and fast")
     if not (images or captions):
         raise click.UsageError("give --images, --captions or both")
     if epochs and isinstance(chosen, StudentRecipe):
@@ -84,7 +96,8 @@ def train(
         chosen = replace(chosen, captions=replace(chosen.captions, epochs=epochs))
         chosen = replace(chosen, least_steps=0) if isinstance(chosen, Recipe) else chosen
     start = "" if chosen.model else Model.load(base or "default").source
-    options["word_vectors"] = options["word_vectors"] and options["word_vectors"].absolute()
+    for path in ("word_vectors", "open_images"):  # for workers elsewhere
+        options[path] = options[path] and options[path].absolute()
     if options["detector"] and Path(options["detector"]).is_file():
         options["detector"] = str(Path(options["detector"]).absolute())
     read_examples = take_reader(options)
@@ -93,6 +106,8 @@ def train(
         examples = with_model_captions(examples, read_examples(images, [model_captions], reviewed=False))
     dev_boxes = dev_boxes or (None if dev_images else boxes)
     dev = read_examples(dev_images or images, dev_captions, dev_boxes) if dev_images or dev_captions else []
+    options["open_dev"] = read_examples(open_dev_images, open_dev_captions) if open_dev_images else []
+    options["texts"] = read_texts([LABELS / "texts.jsonl", *texts]) if synthesises else []
     job = Job(chosen, examples, dev, output.resolve(), base=start, **options).divided()
     with job.claim(), logging_redirect_tqdm():
         if workers or ray_address:

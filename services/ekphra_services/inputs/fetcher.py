@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ekphra.images.decode import check_length
+from ekphra.images.limits import check_length
 from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra.system.extras import MissingExtraError
 from ekphra_services.inputs.http import Http

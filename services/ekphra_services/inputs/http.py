@@ -9,7 +9,7 @@ from urllib.parse import urljoin
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry, Url, parse_url
 
-from ekphra.images.decode import check_length
+from ekphra.images.limits import check_length
 from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra_services.threads import in_thread
 

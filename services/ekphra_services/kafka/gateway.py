@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from kafka.errors import KafkaError
 
-from ekphra.images.decode import check_length, square_png
+from ekphra.images.decode import square_png
+from ekphra.images.limits import check_length
 from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra.schema.items import Request
 from ekphra.schema.results import Result

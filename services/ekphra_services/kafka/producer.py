@@ -9,7 +9,7 @@ from functools import partial
 from kafka import KafkaProducer
 from kafka.errors import InvalidRecordError, MessageSizeTooLargeError, RecordListTooLargeError
 
-from ekphra.images.decode import MAX_BYTES
+from ekphra.images.limits import MAX_BYTES
 from ekphra_services.kafka.records import Record
 from ekphra_services.kafka.settings import Cluster
 from ekphra_services.threads import SerialThread

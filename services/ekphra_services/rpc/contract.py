@@ -6,7 +6,7 @@ import grpc
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
-from ekphra.images.decode import MAX_BYTES
+from ekphra.images.limits import MAX_BYTES
 from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra_services.security import Security
 from ekphra_services.v1 import caption_service_pb2, stage_services_pb2

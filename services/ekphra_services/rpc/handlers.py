@@ -11,7 +11,7 @@ from typing import Any
 import grpc
 from google.protobuf.message_factory import GetMessageClass
 
-from ekphra.images.decode import MAX_BYTES, MAX_PIXELS
+from ekphra.images.limits import MAX_BYTES, MAX_PIXELS
 from ekphra.schema.items import Item, Scene
 from ekphra.schema.results import Result
 from ekphra_services import wire

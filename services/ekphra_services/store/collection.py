@@ -40,7 +40,7 @@ class Collection:
         """Or open what an earlier call began. It is no part of the store until its manifest is written."""
         encoder = manifest.encoder
         joint = JointSpace(embedding, encoder, device) if embedding else None
-        if not joint and encoder.name.startswith("timm/"):
+        if not joint and encoder.kind != "siglip":
             raise ValueError(f"{encoder.name} has no text tower: give --embedding a joint embedding for it")
         width = joint.embedder.model.config.size if joint else encoder.width
         vectors = {"pooled": pa.binary(), "vector": pa.list_(pa.float16(), width)}

@@ -44,10 +44,10 @@ class TowerSpace:
 
         def fit(run: list[Scene]) -> list[float]:
             batch = Batch.of(run, self._runtime)
-            predicted = np.array(
-                [(np.log(row[columns] + 1e-9) * values).sum() for row in decoder.phrase_weights(batch)]
-            )
-            return (RERANKER_SHARE * predicted + DECODER_SHARE * decoder.likelihoods(batch, description)).tolist()
+            fits = RERANKER_SHARE * np.log(decoder.phrase_weights(batch)[:, columns] + 1e-9) @ np.array(values)
+            if not decoder.model.config.grid_from("decoder"):  # a store has no grid
+                fits += DECODER_SHARE * decoder.likelihoods(batch, description)
+            return fits.tolist()
 
         scenes = (Scene(result.model, pooled, result.objects, result.attributes) for result, pooled in images)
         fits = np.array(list(map_batches(fit, scenes, self._runtime.batch_size, self._threads)))

@@ -13,7 +13,7 @@ from fastapi import Request
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from ekphra.images.decode import MAX_BYTES
+from ekphra.images.limits import MAX_BYTES
 from ekphra.schema import items
 from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra.schema.results import Result

@@ -1,14 +1,17 @@
 """From the words that a search found to captions, each with its merit and confidence."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ekphra.decoding.beam_search import Captions
+from ekphra.decoding.constraints import LogitsProcessor
 from ekphra.language import phrases
 from ekphra.language.english import agreeing, without_ending
 from ekphra.language.tagging import Tagging
+from ekphra.language.wording import allowed
 from ekphra.models.model import Model
 from ekphra.models.vocabulary import NAME
 from ekphra.schema.features import Floats
@@ -26,31 +29,28 @@ class Hypothesis:
 
 
 class Rescorer:
-    def __init__(self, model: Model) -> None:
-        self._words, self._reranker = model.vocabulary.words, model.config.reranker
+    def __init__(self, model: Model, processor: LogitsProcessor) -> None:
+        self._processor, self._reranker = processor, model.config.reranker
         self._phrases = phrases.Phrases(model.vocabulary) if self._reranker else None
 
-    def __call__(
-        self, options: Decoding, tagging: Tagging, captions: Captions, phrase_weights: Floats
-    ) -> list[Hypothesis]:
-        """Best first."""
+    def __call__(self, options: Decoding, tagging: Tagging, captions: Captions, weights: Floats) -> list[Hypothesis]:
+        """Best first. Subwords can spell a banned word in ways that the search can't bar, and those are dropped."""
         if tagging.caption:
             return [Hypothesis(tagging.caption, 0, tagging.belief)]
-        own = (([self._words[index] for index in ids[len(options.opening) :]], score) for ids, score in captions)
-        return sorted(
-            (self._hypothesis(*caption, tagging, phrase_weights) for caption in own),
-            key=lambda hypothesis: -hypothesis.merit,
-        )
+        given = len(self._processor.opening(options.opening))
+        found = (self._hypothesis(tokens[given:], score, tagging, weights) for tokens, score in captions)
+        return sorted((one for one in found if allowed(one.text, options)), key=lambda one: -one.merit)
 
-    def _hypothesis(self, words: list[str], score: float, tagging: Tagging, phrase_weights: Floats) -> Hypothesis:
-        text, likelihood = " ".join(words), score / (len(words) + 1)
+    def _hypothesis(self, tokens: Sequence[int], score: float, tagging: Tagging, weights: Floats) -> Hypothesis:
+        text, likelihood = " ".join(self._processor.tokenizer.decode(tokens).split()), score / (len(tokens) + 1)
         if not (self._reranker and self._phrases):
-            return Hypothesis(_named(text, tagging) if tagging.name else text, score, math.exp(likelihood))
-        expected = self._phrases.score(words, phrase_weights)
+            return Hypothesis(_named(text, tagging), score, math.exp(likelihood))
+        expected = self._phrases.score(text.lower().replace(",", "").split(), weights)
         signs = phrases.signs(expected, likelihood, tagging.match)
         confidence = tagging.belief * phrases.logistic(np.dot(self._reranker.calibration, signs))
-        merit = expected + self._reranker.likelihood * score
-        return Hypothesis(_named(_trimmed(text, tagging, confidence), tagging), merit, confidence, signs)
+        merit = self._reranker.weight * expected + self._reranker.likelihood * score
+        text = _named(_trimmed(text, tagging, confidence), tagging)
+        return Hypothesis(agreeing(text) if self._reranker.weight else text, merit, confidence, signs)
 
 
 def _trimmed(text: str, tagging: Tagging, confidence: float) -> str:
@@ -61,4 +61,4 @@ def _trimmed(text: str, tagging: Tagging, confidence: float) -> str:
 
 
 def _named(text: str, tagging: Tagging) -> str:
-    return agreeing(text.replace(NAME, tagging.name))
+    return agreeing(text.replace(NAME, tagging.name)) if tagging.name else text

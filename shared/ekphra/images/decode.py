@@ -11,25 +11,13 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ekphra.images.colour import opaque, srgb_transform, without_deep_grey
-from ekphra.images.content import Pixels, is_blank, is_on_white
+from ekphra.images.content import Pixels, is_blank
 from ekphra.images.formats import open_image, repaired
 from ekphra.images.formats.opened import Opened, Size
 from ekphra.images.hdr import tone_mapped
-from ekphra.images.limits import MAX_BYTES, MAX_PIXELS, PixelBudget, check_area, check_length, read_file, read_stream
+from ekphra.images.limits import MAX_PIXELS, PixelBudget, check_area, check_length, read_file
 from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra.schema.items import Source
-
-__all__ = [
-    "MAX_BYTES",
-    "MAX_PIXELS",
-    "Pixels",
-    "Size",
-    "check_length",
-    "is_blank",
-    "is_on_white",
-    "read_file",
-    "read_stream",
-]
 
 TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,

@@ -11,6 +11,13 @@ LINK = re.compile(
     r"( (is|are))?( (standing|sitting|laying|lying|parked|flying|walking|driving|filled|covered))?"
     r" ((in|on|at) (front|top|the \w+) of|next to|in|on|at|with|and|near|holding|wearing) "
 )
+AFTER_SUBJECT = frozenset(
+    "of with in on at for from to by near beside shows showing holds holding reads reading".split()  # noqa: SIM905
+)
+TO_BE_READ = frozenset(
+    """chart charts graph graphs diagram flowchart infographic map screenshot webpage website spreadsheet receipt
+    invoice document page text menu""".split()  # noqa: SIM905
+)
 
 _NEUTRAL = {
     "person": "man woman guy lady gentleman male female dude gal",
@@ -48,15 +55,17 @@ _NEUTRAL = {
 NEUTRAL = {word: neutral for neutral, words in _NEUTRAL.items() for word in words.split()}
 # Before single words are replaced, and after.
 _BEFORE = {
-    r"\b(?:fe)?male (?=(?!and |is |in |on |with |at )\w+\b(?<!ing))": "",
+    r"\b(?:fe)?male (?!and |is |in |on |with |at )(\w+)\b(?<!ing)": r"\1",
     r"\bher(?=$| (?:and|in|on|at|with|a|the)\b)": "them",
     r"\bbride and (?:a )?groom\b": "married couple",
     r"\bcowboy (?=hat|boot)": "western ",
 }
 _AFTER = {
     r"\ba (?=athlete|adult|elephant|officer)": "an ",  # after "male" has gone
-    r"\b(?:an? )?person and (?:a )?person\b": "two people",
-    r"\b(?:an? )?child and (?:a )?child\b": "two children",
+    r"\ban? ((?:[\w-]+ ){0,2}?)person and (?:an? )?(?:\1)?person\b": r"two \1people",
+    r"\ban? ((?:[\w-]+ ){0,2}?)child and (?:an? )?(?:\1)?child\b": r"two \1children",
+    r"\bperson and (?:a )?person\b": "people",
+    r"\bchild and (?:a )?child\b": "children",
     r"\b(people|children) and \1\b": r"\1",
     r"\bthey is\b": "they are",
     r"\bthey has\b": "they have",
@@ -95,8 +104,16 @@ def plural(noun: str) -> str:
 def gender_neutral(text: str) -> str:
     """Rewording keeps the facts. Keeping the decoder from saying "man" would make it say something else."""
     for pattern, replacement in _BEFORE.items():
-        text = re.sub(pattern, replacement, text)
-    text = WORD.sub(lambda match: NEUTRAL.get(match[0], match[0]), text)
+        text = _replaced(pattern, replacement, text)
+    text = WORD.sub(lambda match: _cased(NEUTRAL.get(match[0].lower(), match[0]), match[0]), text)
     for pattern, replacement in _AFTER.items():
-        text = re.sub(pattern, replacement, text)
+        text = _replaced(pattern, replacement, text)
     return text
+
+
+def _replaced(pattern: str, replacement: str, text: str) -> str:
+    return re.sub(pattern, lambda match: _cased(match.expand(replacement), match[0]), text, flags=re.IGNORECASE)
+
+
+def _cased(new: str, old: str) -> str:
+    return capitalised(new) if old[:1].isupper() else new

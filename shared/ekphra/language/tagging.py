@@ -20,7 +20,6 @@ from ekphra.schema.options import Decoding
 
 # All in cosines between an image and a text. A good match has about 0.1.
 SCALE = 117.0  # SigLIP's own, which turns them into log odds
-LEAST = 0.075  # for a name to be used
 NAME_LEAD = 0.025  # of a name over all that the decoder says by itself
 FAVOUR = 0.015  # added to the caller's words, which need no lead
 KIND_FAVOUR = 0.015  # added to the kinds of picture; 1 COCO photo in 500 comes so close to one
@@ -52,7 +51,7 @@ class ZeroShotTagger:
     def __init__(self, model: Model, runtime: Runtime) -> None:
         assert model.config.names
         known = self._known = model.vocabulary
-        self._unasked = model.config.names.unasked
+        self._unasked, self._least = model.config.names.unasked, model.config.names.least
         texts = safetensors.numpy.load(model.weights)["texts"].astype(np.float32)
         self._names, self._kinds, self._styles = np.split(texts, np.cumsum([len(known.names), len(known.kinds)]))
         self._loading, self._tower = threading.Lock(), functools.cache(lambda: TextTower(model.config.encoder, runtime))
@@ -67,6 +66,7 @@ class ZeroShotTagger:
         unseen = frozenset(
             known.names[row] for row in np.flatnonzero(scores[: known.familiar] < UNSEEN) if self._unasked
         )
+        likeness = float(scores[: len(known.names)].max())
         if not self._unasked:
             scores[: len(known.names)] = BANNED
         name, best, match = _best(scores, known.names + options.words, options)
@@ -80,9 +80,15 @@ class ZeroShotTagger:
         if scene.on_white and self._unasked and not said and allowed(plain, options):
             odds = np.exp(SCALE * (scores - match))
             others = odds[: len(known.names)][_cosines(self._names, vector) < SYNONYMS].sum()
-            return Tagging(plain, belief=belief * logistic(SCALE * (match - LEAST + FAVOUR)) / (1 + float(others)))
-        tagging = Tagging(opening=said, belief=belief, match=match, unseen=unseen)
-        return tagging if match < max(LEAST, rival + NAME_LEAD * listed) else replace(tagging, name=name, vector=vector)
+            return Tagging(
+                plain, belief=belief * logistic(SCALE * (match - self._least + FAVOUR)) / (1 + float(others))
+            )
+        tagging = Tagging(opening=said, belief=belief, match=match if self._unasked else likeness, unseen=unseen)
+        return (
+            tagging
+            if match < max(self._least, rival + NAME_LEAD * listed)
+            else replace(tagging, name=name, vector=vector)
+        )
 
     def _kind(self, image: Floats, match: float, options: Decoding) -> tuple[str, float]:
         """What is said of such a picture, which for a photo is nothing; and the belief that it is one."""

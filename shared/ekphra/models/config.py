@@ -1,6 +1,6 @@
 """The shapes of a model's networks, as its `config.json` records them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args, get_type_hints
 
 import msgspec
@@ -17,16 +17,21 @@ class EncoderConfig:
     grid: int = 14  # cells a side
     width: int = 768
 
+    @property
+    def kind(self) -> Literal["cnn", "dinov2", "siglip"]:
+        return "cnn" if self.name.startswith("timm/") else "dinov2" if "dinov2" in self.name else "siglip"
+
 
 SIGLIP2 = EncoderConfig("google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
 RESNET = EncoderConfig("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef", 256, 8, 2048)
 DINO = EncoderConfig("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", 196, 14, 384)
+SMALL_SIGLIP2 = replace(SIGLIP2, side=128, grid=8)
 NO_ENCODER = EncoderConfig("", "", grid=0, width=1)
 
 
 @dataclass(frozen=True)
 class StudentConfig:
-    """A smaller encoder with the same grid, which runs in place of the model's own."""
+    """A smaller encoder, or the same one on fewer pixels, which runs in place of the model's own."""
 
     encoder: EncoderConfig = DINO
     things: int = 512  # that it looks for in each cell
@@ -70,6 +75,14 @@ class SourcesConfig(AttributesConfig):
 
 
 @dataclass(frozen=True)
+class TagsConfig(AttributesConfig):
+    """Scores each word by the text tower's vector for it, so that a word needs few pictures, or none."""
+
+    kind: Literal["tags"] = "tags"
+    hidden: int = 768
+
+
+@dataclass(frozen=True)
 class DecoderConfig:
     width: int = 256
     depth: int = 3
@@ -80,6 +93,11 @@ class DecoderConfig:
     low_confidence: float = 0.0  # captions below this are flagged
     summaries: int = 0  # further tokens made of the pooled vector, which holds more than one can carry
     grid: bool = True
+    copies: bool = False  # whether the attribute words get a bonus as the next word
+    styles: int = 0  # manners of writing, one for each source of captions. It chooses between the first two.
+    style: int | None = None  # the one to use instead
+    verbatim: bool = False  # whether it writes its own capital and full stop
+    repeats: bool = False  # whether short phrases may come again, as they do in long captions
 
 
 @dataclass(frozen=True)
@@ -105,6 +123,7 @@ class RerankerConfig:
 
     width: int = 768
     rank: int = 192
+    weight: float = 1.0  # what that prediction counts for in the choice
     likelihood: float = 0.15  # what the decoder's log probability counts for in that choice
     calibration: tuple[float, ...] = (0.0, 0.0, 0.0, 0.0)  # weights of `phrases.signs`, which give the log odds
 
@@ -114,6 +133,7 @@ class NamesConfig:
     """Naming through the encoder's text tower."""
 
     unasked: bool = True  # whether it names things, and kinds of picture, that the caller didn't list
+    least: float = 0.075  # the cosine with the image that a name needs
 
 
 @dataclass(frozen=True)
@@ -121,7 +141,7 @@ class ModelConfig:
     name: str
     encoder: EncoderConfig = EncoderConfig()
     detector: DetectorConfig | BackEndConfig | None = DetectorConfig()
-    attributes: AttributesConfig | SourcesConfig | None = AttributesConfig()
+    attributes: AttributesConfig | SourcesConfig | TagsConfig | None = AttributesConfig()
     decoder: DecoderConfig | LstmConfig = DecoderConfig()
     reranker: RerankerConfig | None = None
     names: NamesConfig | None = None
@@ -140,7 +160,11 @@ class ModelConfig:
     def grid_from(self, stage: str) -> int:
         """Cells a side of the finest grid that this stage or a later one reads. With 0, the pooled vector will do."""
         attributes, decoder, grid = self.attributes, self.decoder, self.encoder.grid
-        attends = "fcn" in attributes.sources if isinstance(attributes, SourcesConfig) else bool(attributes)
+        attends = (
+            "fcn" in attributes.sources
+            if isinstance(attributes, SourcesConfig)
+            else type(attributes) is AttributesConfig
+        )
         grids = {
             "detector": grid * isinstance(self.detector, DetectorConfig),
             "attributes": grid // 2 * attends,
@@ -174,9 +198,11 @@ def read_config(given: dict[str, Any]) -> ModelConfig | EmbeddingConfig:
         return msgspec.convert(given, EmbeddingConfig)
     parts: dict[str, Any] = {}
     for part in given.keys() & {"detector", "attributes", "decoder"}:
-        plain, other = get_args(get_type_hints(ModelConfig)[part])[:2]
+        classes = [one for one in get_args(get_type_hints(ModelConfig)[part]) if one is not type(None)]
         content = msgspec.convert(given[part], dict if part == "decoder" else dict | None)
-        parts[part] = None if content is None else msgspec.convert(content, other if "kind" in content else plain)
+        named = (one for one in classes[1:] if content and content.get("kind") in get_args(get_type_hints(one)["kind"]))
+        unnamed = classes[1] if content and "kind" in content else classes[0]  # which refuses a kind that is unknown
+        parts[part] = None if content is None else msgspec.convert(content, next(named, unnamed))
     return ModelConfig(**msgspec.structs.asdict(msgspec.convert(given, _Common)), **parts)
 
 

@@ -1,10 +1,7 @@
 """The words and object labels that a model knows."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-
-from ekphra.schema.words import split_words
 
 END, UNKNOWN = 0, 1  # END also starts a caption
 SPECIAL_WORDS = ("<end>", "<unknown>")
@@ -26,7 +23,7 @@ MODIFIERS = frozenset(
 
 @dataclass(frozen=True)
 class Vocabulary:
-    words: tuple[str, ...]  # as they are printed; they are looked up in lower case
+    words: tuple[str, ...]  # the decoder's tokens, as they are printed
     labels: tuple[str, ...]  # what the detector names
     attributes: tuple[str, ...]  # the words that the attribute predictor scores
     names: tuple[str, ...] = ()  # what the model has text vectors for
@@ -34,17 +31,14 @@ class Vocabulary:
     kinds: tuple[str, ...] = ()  # of picture, other than photos: a caption for each further vector
     styles: tuple[str, ...] = ()  # likewise, or a caption's start
     phrases: tuple[tuple[str, float], ...] = ()  # the n-grams that the reranker knows, with their CIDEr weights
+    merges: tuple[tuple[str, str], ...] = ()  # with these, the tokens are subwords, and a space starts a word
 
     @cached_property
     def word_ids(self) -> dict[str, int]:
-        return {word.lower(): index for index, word in enumerate(self.words)}
+        """The tokens that are whole words, by their lower case."""
+        tokens = reversed(list(enumerate(self.words)))  # so that the first spelling wins
+        return {word.strip().lower(): n for n, word in tokens if not self.merges or word[0] == " " or word == NAME}
 
     @cached_property
     def label_ids(self) -> dict[str, int]:
         return {label: index for index, label in enumerate(self.labels)}
-
-    def encode(self, text: str) -> list[int]:
-        return self.ids(split_words(text))
-
-    def ids(self, words: Iterable[str]) -> list[int]:
-        return [self.word_ids.get(word, UNKNOWN) for word in words]

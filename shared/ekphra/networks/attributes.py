@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from ekphra.models.config import AttributesConfig, EncoderConfig, SourcesConfig
+from ekphra.models.config import AttributesConfig, EncoderConfig, SourcesConfig, TagsConfig
 from ekphra.networks.layers import FeatureProjection, PooledProjection
 
 FOLDS = 2
@@ -103,3 +103,22 @@ class AttributePredictor(nn.Module):
     def forward(self, tokens: Tensor) -> tuple[Tensor]:
         """For each word, the chance that a person's caption uses it."""
         return (torch.stack([member(tokens) for member in self.members]).mean(dim=0).sigmoid(),)
+
+
+class Tagger(nn.Module):
+    """Matches the image with each word's vector from the text tower. Only the image's side of that is learnt."""
+
+    def __init__(self, config: TagsConfig, encoder: EncoderConfig, words: int) -> None:
+        super().__init__()
+        self.project = PooledProjection(encoder.width, config.width, 0.1)
+        hidden, last = PooledProjection(encoder.width, config.hidden, 0.15), nn.Linear(config.hidden, config.width)
+        self.correct = nn.Sequential(hidden, nn.GELU(), nn.Dropout(0.2), last)
+        self.words = nn.Linear(config.width, words)
+        self.words.weight.requires_grad_(False)
+
+    def logits(self, tokens: Tensor) -> Tensor:
+        return self.words(self.project(tokens) + self.correct(tokens)).float()
+
+    def forward(self, tokens: Tensor) -> tuple[Tensor]:
+        """For each word, the chance that a person's caption uses it."""
+        return (self.logits(tokens).sigmoid(),)

@@ -39,6 +39,37 @@ class Layer(nn.Module):
         return x + self.dropout(self.feed_forward(x)), keys, values
 
 
+class Styles(nn.Module):
+    """A token that says whose manner to write in. Unless it is told, it goes by which source the picture is like."""
+
+    def __init__(self, config: DecoderConfig, encoder: EncoderConfig) -> None:
+        super().__init__()
+        self.fixed, self.tokens = config.style, nn.Embedding(config.styles, config.width)
+        self.second = PooledProjection(encoder.width, 1, 0.15)  # the log odds of the second style against the first
+
+    def forward(self, tokens: Tensor, style: Tensor | None) -> Tensor:
+        if style is None:
+            style = (self.second(tokens)[:, 0] > 0).long()
+            style = style if self.fixed is None else torch.full_like(style, self.fixed)
+        return self.tokens(style)[:, None]
+
+
+class CopyBonus(nn.Module):
+    """Raises the logits of the attribute words, by their scores, where the state calls for such a word."""
+
+    def __init__(self, width: int, tokens: int) -> None:
+        super().__init__()
+        self.tokens, self.gate = tokens, nn.Linear(width, 1)
+        self.strength = nn.Parameter(torch.tensor([2.5, 0.5]))  # at a score of 1, and for each nat of the score
+
+    def bonus(self, words: Tensor, scores: Tensor) -> Tensor:
+        own = (self.strength[0] + self.strength[1] * (scores + 1e-4).log()).relu() * scores.sign()
+        return own.new_zeros(len(words), self.tokens).scatter_add(1, words, own)[:, None]
+
+    def forward(self, logits: Tensor, states: Tensor, bonus: Tensor) -> Tensor:
+        return logits + 2 * self.gate(states).sigmoid() * bonus.to(logits.dtype)
+
+
 class Decoder(nn.Module):
     def __init__(self, config: DecoderConfig, encoder: EncoderConfig, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -60,6 +91,8 @@ class Decoder(nn.Module):
         nn.init.normal_(self.positions.weight, std=0.2)
         self.summarise = PooledProjection(encoder.width, config.summaries * width, 0.15) if config.summaries else None
         self.name = PooledProjection(encoder.width, width, 0.15) if NAME in vocabulary.word_ids else None
+        self.styles = Styles(config, encoder) if config.styles else None
+        self.copy = CopyBonus(width, len(vocabulary.words)) if config.copies else None
 
     def encode(
         self,
@@ -69,8 +102,12 @@ class Decoder(nn.Module):
         attributes: Tensor,
         attribute_scores: Tensor,
         *name: Tensor,
+        style: Tensor | None = None,
     ) -> list[Tensor]:
-        """Each layer's keys and values for a scene. The arguments are those of `stages.decoder.scene_arrays`."""
+        """Each layer's keys and values for a scene, and then any copy bonus.
+
+        The arguments are the features, and those of `stages.decoder.scene_arrays`.
+        """
         pooled, grid = self.project(tokens)
         if self.training:
             kept = torch.rand(grid.shape[:2], device=grid.device).argsort()[:, int(GRID_DROPOUT * grid.shape[1]) :]
@@ -82,8 +119,11 @@ class Decoder(nn.Module):
             parts.append(self.summarise(tokens).unflatten(1, (-1, pooled.shape[2])))
         if self.name:
             parts.append(self.name(name[0][:, None])[:, None] * name[0].abs().amax(dim=1).sign()[:, None, None])
+        if self.styles:
+            parts.append(self.styles(tokens, style))
         memory = self.memory_norm(torch.cat([part.to(pooled.dtype) for part in parts], dim=1))
-        return [part for layer in self.layers for part in layer.scene.keys_values(memory)]  # type: ignore[union-attr,operator]
+        bonus = [self.copy.bonus(attributes, attribute_scores)] if self.copy else []
+        return [part for layer in self.layers for part in layer.scene.keys_values(memory)] + bonus  # type: ignore[union-attr,operator]
 
     def read(
         self, words: Tensor, positions: Tensor, mask: Tensor, memory: Sequence[Tensor], past: Sequence[Tensor] = ()
@@ -100,16 +140,18 @@ class Decoder(nn.Module):
             present += cached
         return self.norm(x), present
 
-    def logits(self, states: Tensor) -> Tensor:
-        return nn.functional.linear(states, self.embedding.weight, self.bias)
+    def logits(self, states: Tensor, bonus: Tensor | None = None, columns: Tensor | slice = slice(None)) -> Tensor:
+        """For all tokens, or for those in `columns`, which are then all that `bonus` has."""
+        logits = nn.functional.linear(states, self.embedding.weight[columns], self.bias[columns])
+        return self.copy(logits, states, bonus) if self.copy else logits
 
-    def start(self, *scene: Tensor) -> tuple[Tensor, ...]:
+    def start(self, *scene: Tensor, style: Tensor | None = None) -> tuple[Tensor, ...]:
         """The state before the first word: the memory, then an empty past."""
-        memory = self.encode(*scene)
-        return *memory, *(part[:, :, :0] for part in memory)
+        memory = self.encode(*scene, style=style)
+        return *memory, *(part[:, :, :0] for part in memory[: self.changing])
 
     def step(self, words: Tensor, position: Tensor, mask: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         """Log probabilities of each caption's next word, then the new past, which replaces the end of `state`."""
-        half = len(state) // 2
-        states, past = self.read(words, position, mask, state[:half], state[half:])
-        return self.logits(states).float().log_softmax(dim=-1), *past
+        memory, past = state[: -self.changing], state[-self.changing :]
+        states, present = self.read(words, position, mask, memory, past)
+        return self.logits(states, memory[-1]).float().log_softmax(dim=-1), *present

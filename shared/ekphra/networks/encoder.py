@@ -10,7 +10,7 @@ from ekphra.models.downloads import tower_file
 
 
 def load_encoder(config: EncoderConfig) -> nn.Module:
-    return (Cnn if config.name.startswith("timm/") else Dinov2 if "dinov2" in config.name else Siglip)(config)
+    return {"cnn": Cnn, "dinov2": Dinov2, "siglip": Siglip}[config.kind](config)
 
 
 def _tower(kind: str, config: EncoderConfig, tower: Tower = "encoder") -> Any:
@@ -33,10 +33,40 @@ class Siglip(Transformer):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__("SiglipVisionModel", config)
         self.tower.head.attention = FixedQuery(self.tower.head.attention)
+        self.cells = config.grid**2
+        if config.side != self.tower.config.image_size:
+            self.tower.embeddings = FewerPatches(self.tower.embeddings, config.grid)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor]:
         output = self.tower(pixels.permute(0, 3, 1, 2).float() / 127.5 - 1)
-        return (torch.cat([output.pooler_output[:, None], output.last_hidden_state], dim=1),)
+        return (torch.cat([output.pooler_output[:, None], output.last_hidden_state[:, : self.cells]], dim=1),)
+
+
+class FewerPatches(nn.Module):
+    """SigLIP 2's input from a smaller picture, with no training: each patch takes the nearest trained position.
+
+    The tower uses the tokens at a few fixed positions as registers (Darcet et al. 2024), and its output is poor without
+    them. So they follow the grid, each with the patch that lies there.
+    """
+
+    REGISTERS = (55, 1, 183, 153)  # of the 196 positions, those with the largest activations that the grid lacks
+
+    def __init__(self, embeddings: Any, grid: int) -> None:
+        super().__init__()
+        self.patch_embedding, self.position_embedding = embeddings.patch_embedding, embeddings.position_embedding
+        trained = embeddings.image_size // embeddings.patch_size
+        nearest = [int((step + 0.5) * trained / grid) for step in range(grid)]
+        self.positions = [*(row * trained + column for row in nearest for column in nearest), *self.REGISTERS]
+        under = (divmod(position, trained) for position in self.REGISTERS)
+        self.patches = [
+            *range(grid**2),
+            *(row * grid // trained * grid + column * grid // trained for row, column in under),
+        ]
+
+    def forward(self, pixels: Tensor, **unused: object) -> Tensor:
+        return (
+            self.patch_embedding(pixels).flatten(2).mT[:, self.patches] + self.position_embedding.weight[self.positions]
+        )
 
 
 class FixedQuery(nn.Module):

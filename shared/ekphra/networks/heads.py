@@ -6,10 +6,10 @@ from operator import attrgetter
 import torch
 from torch import Tensor, nn
 
-from ekphra.models.config import DetectorConfig, GraphName, LstmConfig, ModelConfig
+from ekphra.models.config import DetectorConfig, GraphName, LstmConfig, ModelConfig, TagsConfig
 from ekphra.models.model import Model
 from ekphra.models.vocabulary import Vocabulary
-from ekphra.networks.attributes import AttributePredictor
+from ekphra.networks.attributes import AttributePredictor, Tagger
 from ekphra.networks.decoder import Decoder
 from ekphra.networks.detector import Detector
 from ekphra.networks.lstm import LstmDecoder
@@ -21,6 +21,7 @@ from ekphra.networks.weights import load_weights, save_weights
 class Heads(nn.Module):
     """It lacks the networks that its config does."""
 
+    attributes: AttributePredictor | Tagger
     decoder: Decoder | LstmDecoder
     texts: Tensor
 
@@ -29,7 +30,9 @@ class Heads(nn.Module):
         self.config, self.vocabulary = config, vocabulary
         if isinstance(config.detector, DetectorConfig):
             self.detector = Detector(config.detector, config.encoder, len(vocabulary.labels))
-        if config.attributes:
+        if isinstance(config.attributes, TagsConfig):
+            self.attributes = Tagger(config.attributes, config.encoder, len(vocabulary.attributes))
+        elif config.attributes:
             self.attributes = AttributePredictor(config.attributes, config.encoder, len(vocabulary.attributes))
         if isinstance(config.decoder, LstmConfig):
             self.decoder = LstmDecoder(config.decoder, config, vocabulary)

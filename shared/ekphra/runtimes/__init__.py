@@ -73,10 +73,6 @@ def resolve(device: str) -> Device:
     return device.moved(best_device()) if device.kind == "auto" else device
 
 
-def moved(device: str, name: str) -> Device:
-    return Device(device).moved(name)
-
-
 def best_device() -> str:
     driver = has_nvidia_driver()
     if not (driver or sys.platform == "darwin"):

@@ -30,6 +30,7 @@ WEIGHT = "weight/"  # before a tensor's name, it names the input that takes the 
 
 # Fields of a config that no graph depends on.
 SETTINGS = {"name", "revision", "threshold", "same_object", "low_confidence", "likelihood", "calibration", "unasked"}
+SETTINGS |= {"weight", "least", "verbatim", "repeats"}
 # Networks that depend on no other, and on which no other depends.
 SEPARATE = ("student", "detector", "reranker")
 # The lists of the vocabulary whose lengths a network depends on.

@@ -12,7 +12,10 @@ from ekphra.stages.base import Batch, NetworkStage
 
 def top_attributes(scores: np.ndarray, model: Model) -> tuple[Attribute, ...]:
     assert model.config.attributes
-    best = np.argsort(-scores)[: model.config.attributes.count].tolist()
+    some = np.argpartition(-scores, min(model.config.attributes.count, len(scores)) - 1)[
+        : model.config.attributes.count
+    ]
+    best = some[np.argsort(-scores[some])].tolist()
     return tuple(Attribute(model.vocabulary.attributes[index], round(float(scores[index]), DIGITS)) for index in best)
 
 

@@ -12,6 +12,7 @@ from ekphra.decoding.rescoring import Hypothesis, Rescorer
 from ekphra.language import wording
 from ekphra.language.english import plural
 from ekphra.language.tagging import Tagging, ZeroShotTagger
+from ekphra.models.config import DecoderConfig
 from ekphra.models.model import Model
 from ekphra.models.vocabulary import END, UNKNOWN
 from ekphra.runtimes import Runtime, padded
@@ -19,9 +20,11 @@ from ekphra.schema.errors import ErrorCode
 from ekphra.schema.features import Array, Floats
 from ekphra.schema.items import Scene, Ticket
 from ekphra.schema.options import Decoding
-from ekphra.schema.results import DIGITS, LOW_CONFIDENCE, Candidate, Result
+from ekphra.schema.results import DIGITS, LOW_CONFIDENCE, VAGUE, Candidate, Result
 from ekphra.schema.words import split_words
 from ekphra.stages.base import Batch, NetworkStage
+
+REPORTED = 10  # attributes in a result; a decoder may read more
 
 
 def scene_arrays(scene: Scene, model: Model, name: Floats | None = None) -> tuple[np.ndarray, ...]:
@@ -53,10 +56,13 @@ class DecoderStage(NetworkStage):
     def __init__(self, model: Model, runtime: Runtime) -> None:
         super().__init__(model, runtime)
         self._start, self._step = runtime.head(model, "decoder_start"), runtime.head(model, "decoder_step")
-        self._processor = LogitsProcessor(model.vocabulary, model.config.decoder.max_words, runtime)
+        decoder = model.config.decoder
+        self._verbatim = isinstance(decoder, DecoderConfig) and decoder.verbatim
+        may_repeat = isinstance(decoder, DecoderConfig) and decoder.repeats
+        self._processor = LogitsProcessor(model.vocabulary, decoder.max_words, runtime, may_repeat)
         self._tagger = ZeroShotTagger(model, runtime) if model.config.names else None
         self._reranker = runtime.head(model, "reranker") if model.config.reranker else None
-        self._rescorer = Rescorer(model)
+        self._rescorer = Rescorer(model, self._processor)
 
     def group(self, item: Scene) -> tuple[int, bool]:
         return item.decoding.width, item.decoding.sample
@@ -81,7 +87,7 @@ class DecoderStage(NetworkStage):
 
     def likelihoods(self, batch: Batch, text: str) -> np.ndarray:
         """The log probability that a transformer gives the words of `text` that it knows, for each row."""
-        words = np.array([END, *self.model.vocabulary.encode(text), END][: self._processor.max_words + 2])
+        words = np.array([END, *self._processor.tokenizer.encode(text), END][: self._processor.max_words + 2])
         places, runtime, count = np.arange(len(words) - 1), self.runtime, len(batch.items)
         said, mask = padded([words[:-1]], runtime), padded([np.tri(len(places), dtype=bool)], runtime)
         every = self._step(said, places[None], mask, *self._first_state(batch, [Tagging()] * count))[0]
@@ -113,13 +119,18 @@ class DecoderStage(NetworkStage):
         return Sampling(processor, width, [one.temperature for one in options], seeds)
 
     def _answer(self, item: Scene, hypotheses: list[Hypothesis]) -> Result:
+        if not hypotheses:
+            return item.fail(ErrorCode.INVALID_REQUEST, "every caption that was found has a banned word")
         options, captions = item.decoding, dict[str, float]()
         for hypothesis in hypotheses:
-            captions.setdefault(wording.sentence(hypothesis.text, options), round(hypothesis.confidence, DIGITS))
+            captions.setdefault(
+                wording.sentence(hypothesis.text, options, self._verbatim), round(hypothesis.confidence, DIGITS)
+            )
         candidates = [Candidate(*one) for one in captions.items()][: options.n_best]
         flags = [LOW_CONFIDENCE] if candidates[0].confidence < self.model.config.decoder.low_confidence else []
+        flags += [VAGUE] if wording.is_vague(candidates[0].caption.removeprefix(options.prefix)) else []
         result, attributes = item.answer(self.model.id, candidates, *flags), wording.reworded(item.attributes, options)
-        return replace(result, objects=item.objects, attributes=attributes, pooled=item.features.pack())
+        return replace(result, objects=item.objects, attributes=attributes[:REPORTED], pooled=item.features.pack())
 
 
 def _constraints(options: Decoding, tagging: Tagging) -> Constraints:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from ekphra.images.decode import Pixels
+from ekphra.images.content import Pixels
 from ekphra.models.config import NO_ENCODER
 from ekphra.models.model import Model
 from ekphra.runtimes import Graph, Runtime, padded, run_rows

@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 
 from PIL import Image
 
-from ekphra.images.decode import Pixels, Size, is_blank, is_on_white, read_pixels, read_sizes, save_pixels
+from ekphra.images.content import Pixels, is_blank, is_on_white
+from ekphra.images.decode import read_pixels, read_sizes, save_pixels
+from ekphra.images.formats.opened import Size
 from ekphra.language.wording import sentence
 from ekphra.models.config import BackEndConfig, ModelConfig
 from ekphra.schema.errors import ErrorCode, ImageError

@@ -3,7 +3,7 @@
 import re
 from itertools import dropwhile
 
-from ekphra.language import english, wording
+from ekphra.language import wording
 from ekphra.schema.errors import ErrorCode, ImageError
 from ekphra.schema.options import Decoding
 from ekphra.vlm.base import Answer, Question
@@ -77,10 +77,9 @@ def read_answer(answer: Answer, question: Question) -> tuple[str, bool]:
         raise _unusable("gave no answer", answer.truncated)
     text = _allowed(text, options)
     if form != "sentence":
-        neutral = english.gender_neutral(text) if options.gender_neutral else text
-        return f"{options.prefix} {neutral}".lstrip(), truncated
+        return wording.prefixed(text, options), truncated
     ending = "" if truncated or ENDED.search(text) else "."
-    return wording.sentence(text, options).removesuffix(".") + ending, truncated
+    return wording.begun(text, options) + ending, truncated
 
 
 def first_sentence(text: str) -> tuple[str, bool]:

@@ -8,7 +8,8 @@ from itertools import islice
 import numpy as np
 import torch
 
-from ekphra.images.decode import Pixels, read_pixels
+from ekphra.images.content import Pixels
+from ekphra.images.decode import read_pixels
 from ekphra.models.config import NO_ENCODER, EncoderConfig
 from ekphra.models.model import Model
 from ekphra.runtimes import Graph, Runtime, default_threads
@@ -19,6 +20,7 @@ from ekphra.stages.encoder import encode_each, translate
 from ekphra.system.parallel import batches, map_batches
 from ekphra_training.data.cache import SHARD_SIZE, FeatureCache, content_key
 from ekphra_training.data.example import Example, left_out
+from ekphra_training.data.sources import SOURCES
 from ekphra_training.engine import workers
 from ekphra_training.engine.progress import track
 
@@ -33,7 +35,7 @@ class Corpus:
     keys: Sequence[bytes]
     cache: FeatureCache | None  # None for a model with no encoder
     synthetic: Sequence[Features] = ()  # pooled vectors alone, for the last examples
-    synthetic_weight: float = 1.0
+    synthetic_weights: Sequence[float] = ()
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -50,7 +52,9 @@ class Corpus:
 
     @property
     def weights(self) -> np.ndarray:
-        return np.where(np.arange(len(self)) < self.seen, 1.0, self.synthetic_weight)
+        """A real image counts once, or as its source's records do, if that is more."""
+        real = (max(SOURCES[example.source].weight, 1.0) for example in self.examples[: self.seen])
+        return np.array([*real, *self.synthetic_weights])
 
     def real(self) -> "Corpus":
         return Corpus(self.examples[: self.seen], self.keys[: self.seen], self.cache)

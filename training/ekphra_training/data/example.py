@@ -25,6 +25,7 @@ class Example:
     objects: tuple[Object, ...] | None = None  # None where nobody drew its boxes
     split: str = ""  # as a Karpathy file gives it
     modelled: int = 0  # how many of the captions, the last ones, a model wrote
+    source: str = ""  # one of `sources.SOURCES`
     # For an image that is no file, but a member, a cell or a URL. Its `path` then only names it.
     load: Callable[[], bytes] | None = field(default=None, repr=False, compare=False)
 

@@ -148,13 +148,15 @@ def _optimizers(network: nn.Module, schedule: Schedule) -> list[Optimizer]:
     vectors = [parameter for parameter in network.parameters() if parameter.ndim <= 1]
     groups: list[dict[str, Any]] = [{"params": matrices}, {"params": vectors, "weight_decay": 0}]
     adam = torch.optim.AdamW(groups, betas=(schedule.momentum, 0.98), weight_decay=schedule.weight_decay, fused=True)
-    return [adam, Muon(by_muon, schedule.weight_decay)]
+    with mixed_precision(device := matrices[0].device):
+        dtype = torch.bfloat16 if torch.is_autocast_enabled(device.type) else torch.float32
+    return [adam, Muon(by_muon, schedule.weight_decay, dtype)]
 
 
 def _update(network: nn.Module, optimizers: list[Optimizer], rate: float) -> None:
     if torch.distributed.is_initialized():
         for parameter in network.parameters():
-            if parameter.grad is None:
+            if parameter.grad is None and parameter.requires_grad:
                 parameter.grad = torch.zeros_like(parameter)
         workers.add_up(parameter.grad for parameter in network.parameters() if parameter.grad is not None)
     nn.utils.clip_grad_norm_(network.parameters(), 1.0, error_if_nonfinite=True)
@@ -169,8 +171,8 @@ def _restore(path: Path, identity: str, network: nn.Module, optimizers: list[Opt
     if not path.exists():
         return {"format": CHECKPOINT_FORMAT, "identity": identity, "step": 0, "best_score": -math.inf}
     state = torch.load(path, map_location="cpu", weights_only=True)
-    if state["format"] == 1 and _shapes(state["network"]) == _shapes(network.state_dict()):
-        state.update(format=2, identity=identity)  # its identity left settings out, so its shapes must vouch for it
+    if state["format"] == 1 and _made_by(state["network"], network):
+        state.update(format=2, identity=identity)
     if (state["format"], state["identity"]) != (CHECKPOINT_FORMAT, identity):
         raise ValueError(f"{path} comes from other data or another recipe: delete it, or choose another output")
     network.load_state_dict(state["network"])
@@ -179,5 +181,10 @@ def _restore(path: Path, identity: str, network: nn.Module, optimizers: list[Opt
     return state
 
 
-def _shapes(tensors: dict[str, Tensor]) -> dict[str, torch.Size]:
-    return {name: tensor.shape for name, tensor in tensors.items()}
+def _made_by(tensors: dict[str, Tensor], network: nn.Module) -> bool:
+    """Format 1's identity left settings out. Its shapes, and the statistics that it took of the data, vouch for it."""
+    own, buffers = network.state_dict(), dict(network.named_buffers())
+    return tensors.keys() == own.keys() and all(
+        one.shape == own[name].shape and (name not in buffers or torch.allclose(one, own[name].cpu(), 0.01, 0.001))
+        for name, one in tensors.items()
+    )

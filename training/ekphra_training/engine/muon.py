@@ -1,4 +1,4 @@
-"""Muon (Jordan et al. 2024): momentum, made orthogonal. torch's own works in bf16, which many CPUs only emulate."""
+"""Muon (Jordan et al. 2024): momentum, made orthogonal. torch's own always works in bf16, which many CPUs emulate."""
 
 from collections.abc import Iterable
 
@@ -22,7 +22,8 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, matrices: Iterable[Tensor], weight_decay: float) -> None:
+    def __init__(self, matrices: Iterable[Tensor], weight_decay: float, dtype: torch.dtype) -> None:
+        self._dtype = dtype
         super().__init__([{"params": list(matrices)}], {"lr": 0.0, "weight_decay": weight_decay})
 
     @torch.no_grad()
@@ -31,6 +32,6 @@ class Muon(torch.optim.Optimizer):
         for matrix in group["params"]:
             gradient = torch.zeros_like(matrix) if matrix.grad is None else matrix.grad
             momentum = self.state[matrix].setdefault("momentum", torch.zeros_like(matrix)).lerp_(gradient, 1 - MOMENTUM)
-            update = orthogonalise(gradient.lerp(momentum, MOMENTUM))
+            update = orthogonalise(gradient.lerp(momentum, MOMENTUM).to(self._dtype))
             matrix.mul_(1 - group["lr"] * group["weight_decay"])
             matrix.sub_(update, alpha=group["lr"] * ADAM_SIZE * max(matrix.shape) ** 0.5)

@@ -51,6 +51,8 @@ class Cider:
 
 
 def cider_each(captions: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
-    """Each caption against its example, with the word weights of all the examples. There may be fewer captions."""
-    references = [list(map(split_words, example.captions)) for example in examples]
-    return np.concatenate(list(map(Cider(references).score, ([split_words(text)] for text in captions), references)))
+    """Each caption against its example, with the word weights of its source. There may be fewer captions."""
+    references = [(example.source, list(map(split_words, example.captions))) for example in examples]
+    scorers = {name: Cider([own for source, own in references if source == name]) for name in dict(references)}
+    pairs = zip(captions, references, strict=False)
+    return np.concatenate([scorers[source].score([split_words(text)], own) for text, (source, own) in pairs])

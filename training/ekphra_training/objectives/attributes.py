@@ -1,6 +1,6 @@
 """Attribute words: each is scored against the share of an image's captions that use it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ekphra.models.model import Model
-from ekphra.networks.attributes import FOLDS, Combined, Member, Neighbours, Ranker
+from ekphra.networks.attributes import FOLDS, AttributePredictor, Combined, Member, Neighbours, Ranker
 from ekphra.networks.heads import Heads
 from ekphra.schema.features import Features
 from ekphra.schema.results import Attribute
@@ -30,13 +30,14 @@ def ranking_loss(scores: Tensor, used: Tensor) -> Tensor:
 class AttributeObjective(Objective):
     def __init__(self, heads: Heads, train: Corpus, dev: Corpus) -> None:
         self.heads, self.train, self.dev = heads, train, dev
-        self.network = heads.attributes
+        assert isinstance(heads.attributes, AttributePredictor)
+        self.network, self._members = heads.attributes, heads.attributes.members
         self.weights = train.weights
         self._columns = {word: column for column, word in enumerate(heads.vocabulary.attributes)}
         self._folds = np.array([int(key, 16) % FOLDS for key in train.keys])
         reads_grid = any(isinstance(module, Member) for module in self.network.modules())
         self._reduce = Features.coarse if reads_grid else Features.pooled
-        for fold, member in enumerate(heads.attributes.members):
+        for fold, member in enumerate(self._members):
             for source in _sources(member):
                 if isinstance(source, Neighbours):
                     kept = np.flatnonzero(self._folds == fold)[: len(source.shares)].tolist()
@@ -48,7 +49,7 @@ class AttributeObjective(Objective):
         for fold, own in self._by_fold(indices):
             tokens, shares = self._tokens(self.train, own), self._shares(own)
             weight = torch.tensor([[len(self.train.examples[n].captions) ** 0.5] for n in own], device=self.device)
-            for source in _sources(self.heads.attributes.members[fold]):
+            for source in _sources(self._members[fold]):
                 if isinstance(source, Ranker):
                     losses.append((ranking_loss(source(tokens).float(), shares > 0) * shares * weight).sum())
                 elif not isinstance(source, Neighbours):
@@ -58,7 +59,7 @@ class AttributeObjective(Objective):
         return torch.stack(losses).sum()
 
     @torch.no_grad()
-    def held_out(self, model: Model) -> list[tuple[Attribute, ...]]:
+    def held_out(self, model: Model) -> Callable[[int], tuple[Attribute, ...]]:
         """Each training image's words, from a member that never saw it."""
 
         def predict(indices: Sequence[int]) -> Iterator[tuple[Attribute, ...]]:
@@ -66,7 +67,7 @@ class AttributeObjective(Objective):
                 words: dict[int, tuple[Attribute, ...]] = {}
                 for fold, own in self._by_fold(batch):
                     with mixed_precision(self.device):
-                        scores = self.heads.attributes.members[(fold + 1) % FOLDS](self._tokens(self.train, own))
+                        scores = self._members[(fold + 1) % FOLDS](self._tokens(self.train, own))
                     words |= {
                         n: top_attributes(row, model)
                         for n, row in zip(own, scores.sigmoid().cpu().numpy(), strict=True)
@@ -74,7 +75,7 @@ class AttributeObjective(Objective):
                 yield from map(words.__getitem__, batch)
 
         self.network.eval()
-        return workers.spread(predict, range(len(self.train)))
+        return workers.spread(predict, range(len(self.train))).__getitem__
 
     @torch.no_grad()
     def evaluate(self) -> float:

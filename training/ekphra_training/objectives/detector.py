@@ -14,8 +14,10 @@ from ekphra.stages import DetectorStage
 from ekphra_training.data.corpus import Corpus, stack_tokens
 from ekphra_training.data.example import Example
 from ekphra_training.data.scenes import dev_runtime, predict_corpus
+from ekphra_training.data.sources import PLAIN
 from ekphra_training.engine.loop import Objective
 from ekphra_training.metrics.average_precision import average_precision
+from ekphra_training.metrics.chair import present_objects
 
 MOST_OBJECTS = 24  # the largest of an image; the grid is too coarse for the rest of a crowd
 CELLS_AN_OBJECT = 9
@@ -56,13 +58,15 @@ class DetectorObjective(Objective):
         self.weights = np.array([example.objects is not None for example in train.examples], float)
         if balanced:
             self.weights *= repeat_factors(train.examples)
+        self.weights += [example.source == PLAIN for example in train.examples]
 
     def loss(self, indices: list[int]) -> Tensor:
         logits, boxes = self.heads.detector.propose(stack_tokens(map(self.train.features, indices), self.device))
         labels, truth = self._targets(indices)
         owner, quality = self._assign(logits, boxes, labels, truth)
         wanted = torch.zeros_like(logits).scatter_(2, labels.gather(1, owner)[..., None], quality[..., None])
-        naming = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum((1, 2))
+        naming = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum(1)
+        naming = (naming * torch.tensor(list(map(self._known, indices)), device=self.device)).sum(1)
         placing = (quality * (1 - overlap(boxes, truth.take_along_dim(owner[..., None], 1))[1])).sum(1)
         return ((naming + BOX_WEIGHT * placing) / (quality.sum(1) + 5)).sum()
 
@@ -75,6 +79,15 @@ class DetectorObjective(Objective):
             [DetectorStage], self.dev, model, dev_runtime(self.device), lambda _, scene: scene.objects
         )
         return average_precision(found, self.dev.examples)["AP50"]
+
+    def _known(self, index: int) -> list[bool]:
+        """The labels that an image teaches. With no boxes, it teaches that what its captions don't name isn't there.
+
+        That keeps the detector from taking a llama for a sheep.
+        """
+        example = self.train.examples[index]
+        unsure = set() if example.objects is not None else {"person", *present_objects(example)}
+        return [label not in unsure for label in self.heads.vocabulary.labels]
 
     def _targets(self, indices: list[int]) -> tuple[Tensor, Tensor]:
         """Labels (batch, objects) and corners (batch, objects, 4). Unused slots lie outside the image."""

@@ -22,6 +22,7 @@ from ekphra_training.data.imageless import as_detected, stand_in
 from ekphra_training.data.scenes import predict_corpus
 from ekphra_training.engine import workers
 from ekphra_training.objectives.attributes import AttributeObjective
+from ekphra_training.objectives.tags import TagObjective
 
 WITHOUT_IMAGE = 0.55  # the weight of an imageless record
 
@@ -39,7 +40,7 @@ class Evidence:
         self.weights = np.pad(corpus.weights, (0, len(imageless)), constant_values=WITHOUT_IMAGE)
         self._average = Features.round(np.mean([self._reduce(one).tokens() for one in corpus.spread()], axis=0))
 
-    def gather(self, runtime: Runtime, attributes: AttributeObjective | None, path: Path) -> None:
+    def gather(self, runtime: Runtime, attributes: AttributeObjective | TagObjective | None, path: Path) -> None:
         """It is kept in `path`, for a run that resumes. `attributes` is given if it has trained on these images."""
         model, kept = self._model, path.exists()
         workers.meet()  # so that none has written it before all have looked
@@ -47,7 +48,7 @@ class Evidence:
             held_out = attributes.held_out(model) if attributes else None
 
             def keep(index: int, scene: Scene) -> tuple[np.ndarray, ...]:
-                return evidence_arrays(replace(scene, attributes=held_out[index]) if held_out else scene, model)
+                return evidence_arrays(replace(scene, attributes=held_out(index)) if held_out else scene, model)
 
             stages: list[type[NetworkStage]] = [DetectorStage] if held_out else [DetectorStage, AttributeStage]
             rows, random = predict_corpus(stages, self._corpus.real(), model, runtime, keep), np.random.default_rng(0)
@@ -60,8 +61,12 @@ class Evidence:
                 torch.save([torch.as_tensor(np.stack(column)) for column in zip(*rows, strict=True)], partial)
         self._columns = torch.load(path, map_location=self._device, weights_only=True)
 
-    def scene(self, indices: Sequence[int]) -> list[Tensor]:
+    def has_grid(self, index: int) -> bool:
+        return self._reduce is Features.coarse and not self._corpus.seen <= index < len(self._corpus)
+
+    def scene(self, indices: Sequence[int], grid: bool) -> list[Tensor]:
         """The arguments of a decoder's `encode`, but for a name."""
-        features = (self._reduce(self._corpus.features(n)) if self.has_image[n] else self._average for n in indices)
+        reduce = self._reduce if grid else Features.pooled
+        features = (reduce(self._corpus.features(n)) if self.has_image[n] else self._average for n in indices)
         rows = torch.tensor(indices, device=self._device)
         return [stack_tokens(features, self._device), *(column[rows] for column in self._columns)]

@@ -1,6 +1,7 @@
 """The reranker learns the mean n-gram vector of an image's captions, by Poisson regression."""
 
 import functools
+from itertools import compress
 
 import numpy as np
 import torch
@@ -11,16 +12,18 @@ from ekphra.networks.heads import Heads
 from ekphra.schema.words import split_words
 from ekphra.system.parallel import batches
 from ekphra_training.data.corpus import Corpus, stack_tokens
+from ekphra_training.data.sources import SOURCES
 from ekphra_training.engine.loop import Objective
 
 
 class RerankerObjective(Objective):
     def __init__(self, heads: Heads, train: Corpus, dev: Corpus) -> None:
         self.network, self._reranker, self._train, self._dev = heads.reranker, heads.reranker, train, dev
-        self.weights = train.weights * np.array([len(example.captions) for example in train.examples]) ** 0.7
+        counts = np.array([len(one.captions) * (SOURCES[one.source].style <= 1) for one in train.examples])
+        self.weights = train.weights * counts**0.7  # of the styles that are served
         self._phrases, self._target = Phrases(heads.vocabulary), functools.cache(self._mean_vector)
         totals = np.full(len(heads.vocabulary.phrases), 0.1)
-        for example, weight in zip(train.examples, self.weights, strict=True):
+        for example, weight in compress(zip(train.examples, self.weights, strict=True), counts):
             columns, values = self._target(example.captions)
             np.add.at(totals, columns, weight * values)
         heads.reranker.phrases.bias.data[:] = torch.as_tensor(np.log(totals / self.weights.sum()))

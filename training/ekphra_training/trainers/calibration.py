@@ -27,18 +27,19 @@ def calibrate(heads: Heads, dev: Corpus, runtime: Runtime) -> None:
     hypotheses = [best for run in runs for best, *_ in decoder.hypotheses(Batch.of(run, runtime), run)]
     good = cider_each([hypothesis.text for hypothesis in hypotheses], dev.examples) >= HUMAN_CIDER
     predicted = [index for index, hypothesis in enumerate(hypotheses) if hypothesis.signs]
-    weights = _logistic_regression(np.array([hypotheses[index].signs for index in predicted]), good[predicted])
+    signs = np.array([hypotheses[index].signs for index in predicted])
+    weights = _logistic_regression(signs, good[predicted], np.array(heads.config.reranker.calibration))
     reranker = replace(heads.config.reranker, calibration=tuple(round(weight, 3) for weight in weights.tolist()))
     heads.config = replace(
         heads.config, reranker=reranker, decoder=replace(heads.config.decoder, low_confidence=DOUBTFUL)
     )
 
 
-def _logistic_regression(inputs: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-    """By Newton's method, with just enough decay to keep it finite."""
-    weights, decay = np.zeros(inputs.shape[1]), 0.01 * np.eye(inputs.shape[1])
+def _logistic_regression(inputs: np.ndarray, outcomes: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """By Newton's method. The slopes of an earlier calibration count as much as a few examples do."""
+    weights, decay = np.zeros(len(prior)), np.diag([0.1, *[2.0 if prior.any() else 0.01] * (len(prior) - 1)])
     for _ in range(12):
         chances = 0.5 + 0.5 * np.tanh(inputs @ weights / 2)
         curvature = (inputs.T * chances * (1 - chances)) @ inputs + decay
-        weights -= np.linalg.solve(curvature, inputs.T @ (chances - outcomes) + decay @ weights)
+        weights -= np.linalg.solve(curvature, inputs.T @ (chances - outcomes) + decay @ (weights - prior))
     return weights

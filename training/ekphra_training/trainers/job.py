@@ -8,9 +8,11 @@ from pathlib import Path
 
 import filelock
 
+from ekphra.images.paths import find_images
 from ekphra.models.model import CONFIG
 from ekphra.system.files import digest
 from ekphra_training.data.example import Example, left_out
+from ekphra_training.data.sources import PLAIN, labelled_pictures
 from ekphra_training.metrics.zero_shot import group_classes
 from ekphra_training.recipes import AnyRecipe, Recipe, StudentRecipe
 
@@ -33,10 +35,25 @@ class Job:
     detector: str | None = None
     word_vectors: Path | None = None
     by_folder: bool = False
+    open_images: Path | None = None
+    open_dev: Sequence[Example] = ()
+    texts: Sequence[Example] = ()
 
     @property
     def checkpoints(self) -> Path:
         return self.output / "checkpoints"
+
+    @property
+    def all_dev(self) -> list[Example]:
+        return [*self.dev, *(replace(one, source=PLAIN) for one in self.open_dev)]
+
+    def open_pictures(self, unlabelled: bool = False) -> list[Example]:
+        """Those of `open_images` that the project has captions for, and if asked, the others."""
+        if not self.open_images:
+            return []
+        labelled = {one.path: one for one in labelled_pictures(self.open_images)}
+        paths = map(Path, find_images(self.open_images)) if unlabelled else labelled
+        return [labelled.get(path) or Example(path.name, path, ()) for path in paths]
 
     def divided(self) -> "Job":
         """With dev data: that which was given, a Karpathy file's own, or else a tenth of the images or classes."""

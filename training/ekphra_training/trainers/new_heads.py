@@ -1,12 +1,11 @@
 """A new model's vocabulary and first weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from ekphra.language.english import with_article
 from ekphra.language.tagging import name_prompt
 from ekphra.models.config import LstmConfig, ModelConfig
 from ekphra.models.vocabulary import NAME, Vocabulary
@@ -18,20 +17,18 @@ from ekphra.runtimes import Runtime
 from ekphra.schema.features import Features
 from ekphra_training.data.corpus import Corpus, stack_tokens
 from ekphra_training.data.example import Example
+from ekphra_training.data.sources import PLAIN
 from ekphra_training.data.text_cache import text_vectors
 from ekphra_training.recipes import Recipe
 from ekphra_training.trainers.job import Job
-from ekphra_training.vocab.kinds import KINDS, STYLES, SUBJECTS
 from ekphra_training.vocab.names import Mentions, listed_names
+from ekphra_training.vocab.subwords import with_subwords
 from ekphra_training.vocab.words import build_vocabulary, common_phrases, read_word_vectors
 
 EMBEDDING_SPREAD = 0.04
 
 
-def new_heads(
-    config: ModelConfig, recipe: Recipe, corpus: Corpus, unseen: Sequence[Example], job: Job, runtime: Runtime
-) -> Heads:
-    vocabulary = _vocabulary(config, recipe, [*corpus.examples, *unseen])
+def new_heads(config: ModelConfig, corpus: Corpus, vocabulary: Vocabulary, job: Job, runtime: Runtime) -> Heads:
     vectors = read_word_vectors(job.word_vectors, vocabulary) if job.word_vectors else {}
     if vectors and isinstance(config.decoder, LstmConfig):
         config = replace(config, decoder=replace(config.decoder, embedding=len(next(iter(vectors.values())))))
@@ -52,35 +49,39 @@ def new_heads(
 
 
 def word_vectors(heads: Heads, runtime: Runtime) -> Tensor:
-    return text_vectors([f"a photo of {word}" for word in heads.vocabulary.words], heads.config.encoder, runtime)
+    """The text tower's, for the attribute words."""
+    return text_vectors([f"a photo of {word}" for word in heads.vocabulary.attributes], heads.config.encoder, runtime)
 
 
-def _vocabulary(config: ModelConfig, recipe: Recipe, examples: Sequence[Example]) -> Vocabulary:
-    vocabulary = build_vocabulary(examples, recipe.least_word_count, recipe.attribute_words)
+def new_vocabulary(
+    config: ModelConfig, recipe: Recipe, examples: Sequence[Example], written: Callable[[str], str]
+) -> Vocabulary:
+    counted = [example for example in examples for _ in range(3 if example.source == PLAIN else 1)]
+    vocabulary = build_vocabulary(counted, recipe.least_word_count, recipe.attribute_words)
+    if recipe.subwords:
+        texts = [written(text) for example in counted for text in example.captions]
+        vocabulary = with_subwords(vocabulary, texts, recipe.least_word_count)
+        vocabulary = replace(vocabulary, attributes=tuple(filter(vocabulary.word_ids.get, vocabulary.attributes)))
     if config.reranker:
         vocabulary = replace(vocabulary, phrases=common_phrases(examples, recipe.phrases))
     if not config.names:
         return vocabulary
-    familiar = Mentions(listed := listed_names(), examples).familiar
+    familiar = Mentions(listed := listed_names(), examples[:: 1 + len(examples) // 50_000]).familiar
     names = tuple(dict.fromkeys(familiar + listed))
-    vocabulary = replace(vocabulary, words=(*vocabulary.words, NAME), names=names, familiar=len(familiar))
-    return replace(vocabulary, kinds=tuple(KINDS), styles=tuple(STYLES))
+    return replace(vocabulary, words=(*vocabulary.words, NAME), names=names, familiar=len(familiar))
 
 
 def _consult_text_tower(heads: Heads, runtime: Runtime) -> None:
-    """For the names and kinds; and words start along the principal axes of their vectors, near their synonyms."""
-    decoder, encoder = heads.decoder, heads.config.encoder
+    """For the names; and words start along the principal axes of their vectors, near their synonyms."""
+    decoder, vocabulary = heads.decoder, heads.vocabulary
     assert isinstance(decoder, Decoder) and decoder.name
-    names = text_vectors(list(map(name_prompt, heads.vocabulary.names)), encoder, runtime)
-    styled = [[style.format(with_article(one)) for one in SUBJECTS] for style in STYLES.values()]
-    kinds, styles, photo = (
-        torch.stack([text_vectors(prompts, encoder, runtime).mean(0) for prompts in groups])
-        for groups in (KINDS.values(), styled, [list(map(name_prompt, SUBJECTS))])
-    )
-    heads.texts[:] = torch.cat([torch.nn.functional.normalize(torch.cat([names, kinds])), styles - photo])
-    decoder.name.calibrate(names[:, None])
+    heads.texts[:] = text_vectors(list(map(name_prompt, vocabulary.names)), heads.config.encoder, runtime)
+    decoder.name.calibrate(heads.texts[:, None])
 
     words, embedding = word_vectors(heads, runtime), decoder.embedding.weight.data
     places, sizes, _ = torch.linalg.svd(words - words.mean(0), full_matrices=False)
-    start = (places * sizes.sqrt())[:, : embedding.shape[1]]
-    embedding[:, : start.shape[1]] = start * EMBEDDING_SPREAD / start.std()
+    start, rows = (
+        (places * sizes.sqrt())[:, : embedding.shape[1]],
+        [vocabulary.word_ids[one] for one in vocabulary.attributes],
+    )
+    embedding[rows, : start.shape[1]] = start * EMBEDDING_SPREAD / start.std()

@@ -6,7 +6,7 @@ import msgspec
 import torch
 from torch.utils.tensorboard import SummaryWriter
 
-from ekphra.runtimes import best_device, select_runtime
+from ekphra.runtimes import resolve, select_runtime
 from ekphra.system.files import digest
 from ekphra_training.data.example import Example
 from ekphra_training.engine import workers
@@ -18,8 +18,8 @@ Report = Callable[[dict[str, float]], object]
 
 class Phases:
     def __init__(self, job: Job, report: Report) -> None:
-        device = best_device() if job.device == "auto" else job.device
-        self.runtime, self.device = select_runtime(device), torch.device(device.removesuffix("-fp32"))
+        device = resolve(job.device)
+        self.runtime, self.device = select_runtime(device), torch.device(device.name)
         self.identity = ""
         self._job, self._report = job, report
 

@@ -14,7 +14,7 @@ import torch
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Queue
 
-from ekphra.runtimes import moved
+from ekphra.schema.device import Device
 from ekphra_training.engine import progress, workers
 from ekphra_training.trainers.job import Job
 from ekphra_training.trainers.train import train
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 def train_on_ray(job: Job, count: int) -> None:
     """After a worker's death all start again, from the job's own checkpoints."""
     events, refusals = Queue(actor_options={"num_cpus": 0}), list[Exception]()
-    scaling = _scaling(job.device, count)
+    scaling = _scaling(Device(job.device), count)
     trainer = TorchTrainer(
         _work,
         train_loop_config={"job": ray.put(job), "events": events, "cores": max(int(scaling["CPU"]), 1)},
@@ -64,11 +64,11 @@ def train_on_ray(job: Job, count: int) -> None:
         raise refusals[0]
 
 
-def _scaling(device: str, count: int) -> dict[str, float]:
+def _scaling(device: Device, count: int) -> dict[str, float]:
     """A GPU each if there are any, and as many cores as lets all the workers fit."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     gpus = int(sum(node.get("GPU", 0) for node in nodes))
-    if on_gpu := device.startswith("cuda") or (device == "auto" and gpus):
+    if on_gpu := device.kind == "cuda" or (device.kind == "auto" and gpus):
         nodes = [node for node in nodes if node.get("GPU")]
         if gpus < count:
             raise ValueError(f"{count} workers need a GPU each, and Ray has {gpus}: use fewer, or --device cpu")
@@ -86,7 +86,7 @@ def _work(config: dict[str, Any]) -> None:
     for own in map(logging.getLogger, ("ekphra", "ekphra_training")):
         own.setLevel(logging.INFO if first else logging.ERROR)
         own.addHandler(QueueHandler(events))
-    device = moved(job.device, str(get_device()))
+    device = Device(job.device).moved(str(get_device()))
     log.info("Workers: %d (%s, %s)", workers.count(), device, torch.distributed.get_backend())
     try:
         train(replace(job, device=device), lambda metrics: "dev" in metrics and ray.train.report(metrics))

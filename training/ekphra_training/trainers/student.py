@@ -22,7 +22,7 @@ from ekphra_training.trainers.phases import Phases
 def train_student(job: Job, recipe: StudentRecipe, phases: Phases) -> Model:
     teacher, runtime = Model.load(job.base, job.detector), phases.runtime
     config = replace(teacher.config, name=recipe.name, student=recipe.student)
-    if teacher.config.student or config.encoder.grid != config.backbone.grid:
+    if teacher.config.student or not config.encoder.grid:
         raise ValueError(f"{teacher.id} can't teach a student: use default, or a model fine-tuned from it")
 
     def both(examples: Sequence[Example], limit: int | None) -> Pair:
@@ -30,7 +30,9 @@ def train_student(job: Job, recipe: StudentRecipe, phases: Phases) -> Model:
             raise ValueError("the training data and the dev data each need readable images")
         return extract(taught.examples, config.backbone, runtime), taught
 
-    dev, train = both(job.dev, None), both(most_useful_first(job.examples), job.max_images)
+    others = job.open_pictures(unlabelled=True)
+    dev = both(job.all_dev, None)
+    train = both([*others, *most_useful_first(job.examples)], job.max_images and job.max_images + len(others))
     torch.manual_seed(0)
     heads = Heads(config, teacher.vocabulary)
     heads.load_state_dict(Heads.from_model(teacher).state_dict(), strict=False)

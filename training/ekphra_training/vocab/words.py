@@ -7,6 +7,7 @@ from pathlib import Path
 from ekphra.models.vocabulary import FUNCTION_WORDS, SPECIAL_WORDS, Vocabulary
 from ekphra.schema.words import split_words
 from ekphra_training.data.example import Example
+from ekphra_training.data.sources import PLAIN
 from ekphra_training.metrics.cider import Cider
 
 # Frequent, but they say nothing of a picture by themselves.
@@ -30,11 +31,13 @@ def build_vocabulary(examples: Sequence[Example], least_count: int, attributes: 
 
 def best_described(examples: Sequence[Example]) -> list[Example]:
     """The fifth with the most captions, whose word weights are closest to those of a set that is scored."""
-    return sorted(examples, key=lambda one: -len(one.references))[: max(len(examples) // 5, 100)]
+    return sorted(examples, key=lambda one: -len(one.references))[: max(len(examples) // 5, 2000)]
 
 
 def common_phrases(examples: Sequence[Example], count: int) -> tuple[tuple[str, float], ...]:
-    weights = Cider([list(map(split_words, one.references)) for one in best_described(examples)]).weights
+    main = best_described([example for example in examples if not example.source])
+    described = [*main, *(example for example in examples if example.source == PLAIN)]
+    weights = Cider([list(map(split_words, one.references)) for one in described]).weights
     return tuple(
         (phrase, round(weights[phrase], 2)) for phrase in sorted(sorted(weights), key=weights.__getitem__)[:count]
     )

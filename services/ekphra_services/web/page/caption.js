@@ -127,10 +127,10 @@ find("#wording").onsubmit = (event) => {
   if (!cards.size) notify("Add some images first. They will get this wording.");
   start(uploads());
 };
-find("#clear").onclick = () => {
+find("#clear").onclick = async () => {
   uploads().forEach(stop);
   cards.clear();
-  forget();
+  await forget(); // or a reload would bring them back
   find("#results").replaceChildren();
   summarise();
   find("#drop button").focus();

@@ -12,7 +12,10 @@ const opening = Promise.resolve().then(() => {
 
 async function using(action) {
   try {
-    return await finished(action((await opening).transaction("uploads", "readwrite").objectStore("uploads")));
+    const transaction = (await opening).transaction("uploads", "readwrite");
+    const request = action(transaction.objectStore("uploads"));
+    await new Promise((oncomplete, onabort) => Object.assign(transaction, { oncomplete, onabort }));
+    return request.result;
   } catch {
     notify("This browser can't keep the results, so download them before you leave.");
     return [];

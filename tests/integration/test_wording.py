@@ -1,4 +1,4 @@
-"""Names, kinds of picture, confidence, and the caller's wishes about words."""
+"""Subjects beyond COCO, confidence, and the caller's wishes about words."""
 
 import json
 import re
@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from ekphra import Decoding, Describer, ImageError, Request
-from ekphra.images.decode import is_on_white, read_pixels
+from ekphra.images.content import is_on_white
+from ekphra.images.decode import read_pixels
 from ekphra.language.english import NEUTRAL, agreeing, gender_neutral, plural
 from ekphra.schema.words import split_words
 from ekphra_services.client import Client
@@ -31,26 +32,30 @@ def cut_out(path, box):
     return page
 
 
-def test_things_outside_coco_get_their_own_name(captioner, shared):
-    assert re.search("rocket|space shuttle", captioner.caption(ROCKET).caption)
-    assert "mongoose" in captioner.caption(shared / "data/wild/concadia_106075.jpg").caption
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [
+        ("rocket.jpg", "rocket|shuttle"),
+        ("astronaut.png", "astronaut|space"),
+        ("coins.png", "coins"),
+        ("page.png", "text"),
+    ],
+)
+def test_things_outside_coco_get_their_own_name(captioner, name, pattern):
+    result = captioner.caption(PHOTOS / name)
+    assert re.search(pattern, result.caption) and any(re.search(pattern, one.word) for one in result.attributes)
+    assert not {found.label for found in result.objects if found.score > 0.3} - {"person"}
 
 
-@pytest.mark.parametrize(("name", "word"), [("page.png", "text"), ("logo.png", "logo"), ("ihc.png", "microscope")])
-def test_what_is_no_photo_gets_a_plain_caption(captioner, name, word):
-    words = split_words(captioner.caption(PHOTOS / name).caption)
-    assert word in words and len(words) <= 4
-
-
-def test_maps_are_maps(captioner, shared):
+def test_maps_are_maps_and_are_left_for_a_model_that_reads(captioner, shared):
     entries = map(json.loads, (shared / "data/wild.jsonl").read_text().splitlines())
     maps = [shared / "data/wild" / one["file"] for one in entries if re.match("(A |Annotated )?[Mm]ap of", one["alt"])]
-    assert [result.caption for result in captioner.caption_many(maps)] == ["A map."] * 3
+    assert [("map" in one.caption, "vague" in one.flags) for one in captioner.caption_many(maps)] == [(True, True)] * 3
 
 
 def test_a_product_on_white_gets_no_scene(captioner):
     caption = captioner.caption(cut_out(COFFEE, (70, 10, 490, 395))).caption
-    assert re.fullmatch(r"A (cup of coffee|cup|mug) on a white background\.", caption)
+    assert re.search("coffee|espresso", caption) and not re.search("table|kitchen|desk", caption)
 
 
 def test_a_white_frame_is_no_white_ground():
@@ -108,6 +113,9 @@ def test_neutral_wording_has_no_gendered_word(captioner, path):
         ("a female tennis player and a male standing", "a tennis player and a person standing"),
         ("a bride and groom in a cowboy hat", "a married couple in a western hat"),
         ("a group of men and women at a mansion", "a group of people at a mansion"),
+        ("a young boy and girl", "two young children"),
+        ("A tall man and a short woman. He is waving.", "A tall person and a short person. They are waving."),
+        ("Female athlete on a track", "Athlete on a track"),
         ("a woman with a bowl of vitamin a and an LED", "a person with a bowl of vitamin a and an LED"),
     ],
 )
@@ -154,7 +162,7 @@ def test_an_output_resumes_only_with_its_own_wishes(tmp_path, suffix):
     arguments = ["caption", CAT, "--device", "cpu", "--output", tmp_path / f"out.{suffix}"]
     run(*arguments, "--ban", "cat")
     assert "1 already done" in run(*arguments, "--ban", "cat").stderr
-    assert "options" in run(*arguments, status=2).stderr
+    assert "its captions were made" in run(*arguments, status=2).stderr
 
 
 def test_parquet_of_the_first_release_resumes(tmp_path, captioner):
