@@ -14,7 +14,7 @@ from ekphra.runtimes import select_runtime, usable_cores
 from ekphra_training.data.corpus import extract
 
 PARTS = ("commands", "profile", "sizes", "serving", "search", "training", "peers")
-CIDER = {"default": 121.8, "fast": 113.5}  # from the model card
+CIDER = {"default": 125.9, "fast": 110.1}  # from the model card
 
 
 def draw(rates: dict[str, float], path: Path) -> None:

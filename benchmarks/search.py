@@ -1,5 +1,6 @@
 """Recall with each embedding, and the time of a lookup in a large store."""
 
+import json
 import tempfile
 import time
 from dataclasses import replace
@@ -38,18 +39,23 @@ def captioned(corpus: Corpus, model: Model) -> list[Entry]:
     return predict_corpus(STAGES[1:], corpus, model, select_runtime("cpu"), keep)
 
 
-def recall(examples: list[Example], name: str, embedding: str | None, folder: Path) -> None:
-    """Two of each image's captions search for it."""
+def recall(examples: list[Example], name: str, embedding: str | None, folder: Path, translated_texts: dict) -> None:
+    """Two of each image's captions search for it, and then each language's translations of first captions."""
     model, runtime = Model.load(name), select_runtime("cpu")
     corpus = translated(extract(examples, model.config.backbone, runtime), model, runtime)
-    owners, texts = zip(*((n, text) for n, one in enumerate(corpus.examples) for text in one.captions[:2]), strict=True)
+    sets = {"English": [(n, text) for n, one in enumerate(corpus.examples) for text in one.captions[:2]]}
+    for language, texts in translated_texts.items():
+        sets[language] = [(n, texts[str(one.id)]) for n, one in enumerate(corpus.examples) if str(one.id) in texts]
+        sets["their originals"] = [(n, corpus.examples[n].captions[0]) for n, _ in sets[language]]
     with open_writer(folder, ENCODER, embedding, "cpu") as writer:
         writer.write(captioned(corpus, model))
-        store = writer.store
-        queries = map(store.space.text, texts) if embedding else text_vectors(texts, ENCODER, runtime).numpy()
-        found = ([hit.result.id for hit in store.nearest(*query)] for query in zip(queries, repeat(10), texts))
-        ranks = np.array([[*ids, str(owner)].index(str(owner)) for ids, owner in zip(found, owners, strict=True)])
-    print(name, embedding or "text tower", *(f"R@{most} {100 * np.mean(ranks < most):.1f}" for most in (1, 5, 10)))
+        for language, pairs in sets.items():
+            store, (owners, texts) = writer.store, zip(*pairs, strict=True)
+            queries = map(store.space.text, texts) if embedding else text_vectors(texts, ENCODER, runtime).numpy()
+            found = ([hit.result.id for hit in store.nearest(*query)] for query in zip(queries, repeat(10), texts))
+            ranks = np.array([[*ids, str(owner)].index(str(owner)) for ids, owner in zip(found, owners, strict=True)])
+            recalls = (f"R@{most} {100 * np.mean(ranks < most):.1f}" for most in (1, 5, 10))
+            print(name, embedding or "text tower", language, *recalls, flush=True)
 
 
 def lookup(seen: Corpus, texts: list[str], count: int, folder: Path) -> None:
@@ -85,12 +91,13 @@ def lookup(seen: Corpus, texts: list[str], count: int, folder: Path) -> None:
 @click.option("--split", default="test")
 @click.option("--count", default=1_000_000, help="Vectors in the large store.")
 @click.option("--real", default=19_792, help="Training images that they are made from.")
-def main(data: Path, split: str, count: int, real: int) -> None:
+@click.option("--translations", type=Path, help="JSON: for each language, image ids with their first captions in it.")
+def main(data: Path, split: str, count: int, real: int, translations: Path | None) -> None:
     """DATA holds coco."""
-    examples = read_split(data, split)
+    examples, languages = read_split(data, split), json.loads(translations.read_bytes()) if translations else {}
     with tempfile.TemporaryDirectory() as scratch:
         for model, embedding in (("default", None), ("default", "ds-sje"), ("fast", None)):
-            recall(examples, model, embedding, Path(scratch, f"{model}-{embedding}"))
+            recall(examples, model, embedding, Path(scratch, f"{model}-{embedding}"), {} if embedding else languages)
         seen = extract(most_useful_first(read_split(data, "train")), ENCODER, select_runtime("cpu"), real)
         lookup(seen, [one.captions[0] for one in examples[:QUERIES]], count, Path(scratch, "large"))
 

@@ -48,7 +48,8 @@ groups:
         annotations: {summary: Over 5% of records are being set aside.}
       - alert: EkphraCallsFailing
         expr: >-
-          sum(rate(ekphra_results_total{job="$job", outcome=~"overloaded|unavailable|internal|model_mismatch"}[5m]))
+          sum(rate(ekphra_results_total{job="$job", transport!="kafka",
+          outcome=~"overloaded|unavailable|internal|model_mismatch"}[5m]))
           > 0.05 * sum(rate(ekphra_results_total{job="$job", transport!="kafka"}[5m]))
         for: 10m
         labels: {severity: warning}

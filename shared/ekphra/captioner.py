@@ -93,7 +93,7 @@ class Captioner:
 
         It raises `ModelError` if that model would accept no image, or if it is the decoder and stays down.
         """
-        begun = map_batches(self._begin, items, self.runtime.batch_size, self.threads)
+        begun = map_batches(self._begin, items, self.runtime.batch_size, self.threads, _held_bytes)
         if not self.escalation:
             return begun
         larger = LargerModelStage(self.escalation, self.runtime, self.escalation.wait)
@@ -129,6 +129,10 @@ class Captioner:
             return replace(request, image=Image.fromarray(read_pixels(request.image, self.model.config.side)))
         except ImageError as error:
             return request.fail(error.code, error.message)
+
+
+def _held_bytes(item: Request | Result) -> int:
+    return len(item.image) if isinstance(item, Request) and isinstance(item.image, bytes) else 0
 
 
 def _restored(options: dict[str, Any]) -> Captioner:

@@ -10,7 +10,7 @@ from ekphra import Decoding, ErrorCode, Request, Result
 from ekphra.schema.features import Features
 from ekphra.stages import Stage
 from ekphra.stages.base import Batch
-from ekphra.system.parallel import AHEAD, map_batches
+from ekphra.system.parallel import AHEAD, AHEAD_BYTES, map_batches
 
 
 class Echo(Stage):
@@ -57,6 +57,12 @@ def test_an_endless_input_is_taken_only_a_little_ahead():
     numbers = itertools.count()
     assert list(itertools.islice(map_batches(list, numbers, 2, 3), 10)) == list(range(10))
     assert next(numbers) <= 10 + 2 * 3 * AHEAD
+
+
+def test_large_items_are_taken_less_far_ahead():
+    numbers = itertools.count()
+    assert next(map_batches(list, numbers, 1, 64, weigh=lambda _: AHEAD_BYTES // 3)) == 0
+    assert next(numbers) <= 4
 
 
 def test_features_fit_their_wire_limits_and_stay_close():

@@ -135,8 +135,8 @@ def test_cached_steps_give_the_same_probabilities_as_teacher_forcing(sample):
 
 @given(RUNTIMES, st.integers(0, 10**6))
 def test_among_subwords_no_noun_comes_twice_and_no_plural_follows_an_article(runtime, seed):
-    words = (*SPECIAL_WORDS, " a", " on", " with", " cat", " cats", " mat", " red", " sits", " big")
+    words = (*SPECIAL_WORDS, " a", " on", " with", " cat", " cats", " mat", " red", " ", "a")
     vocabulary = Vocabulary(words, (), ("cat", "cats", "mat", "red"), merges=((" ", "a"),))
     for ids, _ in drive(search_of(runtime, 8, 3, [seed], vocabulary=vocabulary), random_table(seed, 1))[0]:
-        text = tokenizer_of(vocabulary).decode(ids)
-        assert text.split().count("mat") <= 1 and not re.search(r"\ba (red |big )?cats", text)
+        text = "|".join(words[index] for index in ids)
+        assert text.count(" mat") <= 1 and not re.search(r" a(\| red)?\| cats", text)

@@ -46,6 +46,8 @@ class Producer:
         for thread in self._threads.values():
             thread.close()
         if self._producer:
+            # With the broker away, its flush would raise before it closes. Nothing unsent has been committed.
+            self._producer.flush = lambda timeout: None
             self._producer.close(timeout=1)
 
     def _start(self, topic: str, record: Record) -> Future[None]:
