@@ -19,7 +19,7 @@ from ekphra.stages import DecoderStage
 from ekphra.stages.base import Batch
 from ekphra.system.parallel import map_batches
 
-RERANKER_SHARE, DECODER_SHARE = 0.0015, 0.003  # of a cosine, for each nat
+RERANKER_SHARE = 0.0015  # of a cosine, for each nat
 
 Seen = Sequence[tuple[Result, Features]]  # each with its pooled vector
 
@@ -43,11 +43,8 @@ class TowerSpace:
         columns, values = self._phrases.vector(split_words(description))
 
         def fit(run: list[Scene]) -> list[float]:
-            batch = Batch.of(run, self._runtime)
-            fits = RERANKER_SHARE * np.log(decoder.phrase_weights(batch)[:, columns] + 1e-9) @ np.array(values)
-            if not decoder.model.config.grid_from("decoder"):  # a store has no grid
-                fits += DECODER_SHARE * decoder.likelihoods(batch, description)
-            return fits.tolist()
+            weights = decoder.phrase_weights(Batch.of(run, self._runtime))[:, columns]
+            return (RERANKER_SHARE * np.log(weights + 1e-9) @ np.array(values)).tolist()
 
         scenes = (Scene(result.model, pooled, result.objects, result.attributes) for result, pooled in images)
         fits = np.array(list(map_batches(fit, scenes, self._runtime.batch_size, self._threads)))

@@ -85,14 +85,6 @@ class DecoderStage(NetworkStage):
             return np.zeros((len(batch.items), 0), np.float32)
         return self.runtime.fetch(self._reranker(batch.features.pooled().tokens())[0])[: len(batch.items)]
 
-    def likelihoods(self, batch: Batch, text: str) -> np.ndarray:
-        """The log probability that a transformer gives the words of `text` that it knows, for each row."""
-        words = np.array([END, *self._processor.tokenizer.encode(text), END][: self._processor.max_words + 2])
-        places, runtime, count = np.arange(len(words) - 1), self.runtime, len(batch.items)
-        said, mask = padded([words[:-1]], runtime), padded([np.tri(len(places), dtype=bool)], runtime)
-        every = self._step(said, places[None], mask, *self._first_state(batch, [Tagging()] * count))[0]
-        return (runtime.fetch(every)[:count, places, words[1:]] * (words[1:] != UNKNOWN)).sum(axis=1)
-
     def refuse(self, item: Ticket) -> Result | None:
         if item.decoding.words and not self._tagger:
             return item.fail(ErrorCode.INVALID_REQUEST, f"{self.model.id} can't be given words, but default can")
